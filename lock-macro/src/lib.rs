@@ -1,0 +1,1 @@
+//! The `#[distributed_lock]` attribute. Depend on `lock-runtime`, which re-exports it.

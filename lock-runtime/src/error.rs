@@ -1,0 +1,185 @@
+//! Why a call did not get, or did not keep, its lock.
+
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+
+use crate::Holder;
+use crate::store::StoreError;
+
+/// Why a call did not get, or did not keep, its lock.
+///
+/// For the key that the error names, only [`Lost`](Self::Lost) means that the body started.
+/// Keys are given as the caller wrote them, without the manager's prefix.
+///
+/// ```
+/// use lock_runtime::LockError;
+///
+/// fn http_status(error: &LockError) -> u16 {
+///     match error {
+///         LockError::Busy { .. } => 409,
+///         LockError::Unavailable { .. } | LockError::ShutDown { .. } => 503,
+///         _ => 500,
+///     }
+/// }
+/// ```
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum LockError {
+    /// Someone else had the lock for the whole wait.
+    #[non_exhaustive]
+    Busy {
+        /// The key that was busy.
+        key: String,
+        /// Who had it, or was next in line for it, when last seen.
+        holder: Holder,
+    },
+    /// Redis could not be reached, did not answer in time, or refused the request.
+    #[non_exhaustive]
+    Unavailable {
+        /// The key asked for, if there was one.
+        key: Option<String>,
+        /// What went wrong. Also the error's `source()`.
+        cause: Arc<dyn Error + Send + Sync>,
+    },
+    /// The body started, and the lock ended before it did. Its work may be partly or wholly done.
+    #[non_exhaustive]
+    Lost {
+        /// The key that was lost.
+        key: String,
+        /// How it was lost.
+        reason: LossReason,
+    },
+    /// The request can never succeed as written, such as a blank key or a lease out of range.
+    #[non_exhaustive]
+    Refused {
+        /// The key asked for, if there was one.
+        key: Option<String>,
+        /// What is wrong with the request.
+        reason: String,
+    },
+    /// The URL or a setting of the manager is wrong.
+    #[non_exhaustive]
+    Config {
+        /// What is wrong, and what to write.
+        reason: String,
+    },
+    /// The attribute found no scoped and no global manager.
+    #[non_exhaustive]
+    NoManager {
+        /// The key asked for, if there was one.
+        key: Option<String>,
+    },
+    /// The manager was shut down.
+    #[non_exhaustive]
+    ShutDown {
+        /// The key asked for, if there was one.
+        key: Option<String>,
+    },
+}
+
+/// How a held lock was lost.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LossReason {
+    /// No renewal was confirmed before the lease ran out.
+    NotRenewed,
+    /// Redis no longer had it: it was deleted, evicted, or forgotten in a restart or failover.
+    Removed,
+    /// Its fixed lease (`renew = false`) ended.
+    LeaseEnded,
+    /// It was held for `max_hold`.
+    MaxHold,
+    /// The grace period of a shutdown ended.
+    Shutdown,
+}
+
+impl LockError {
+    /// The key that the error is about, if it is about one.
+    pub fn key(&self) -> Option<&str> {
+        match self {
+            Self::Busy { key, .. } | Self::Lost { key, .. } => Some(key),
+            Self::Unavailable { key, .. }
+            | Self::Refused { key, .. }
+            | Self::NoManager { key }
+            | Self::ShutDown { key } => key.as_deref(),
+            Self::Config { .. } => None,
+        }
+    }
+
+    /// Whether someone else had the lock. The body did not start.
+    pub fn is_busy(&self) -> bool {
+        matches!(self, Self::Busy { .. })
+    }
+
+    /// Whether Redis failed. The body did not start.
+    pub fn is_unavailable(&self) -> bool {
+        matches!(self, Self::Unavailable { .. })
+    }
+
+    /// Whether the lock ended before the body did. Don't retry blindly: the body started.
+    pub fn is_lost(&self) -> bool {
+        matches!(self, Self::Lost { .. })
+    }
+
+    pub(crate) fn unavailable(key: Option<&str>, cause: StoreError) -> Self {
+        Self::Unavailable {
+            key: key.map(str::to_owned),
+            cause: Arc::new(cause),
+        }
+    }
+
+    pub(crate) fn refused(key: Option<&str>, reason: impl Into<String>) -> Self {
+        Self::Refused {
+            key: key.map(str::to_owned),
+            reason: reason.into(),
+        }
+    }
+
+    pub(crate) fn config(reason: impl Into<String>) -> Self {
+        Self::Config {
+            reason: reason.into(),
+        }
+    }
+}
+
+impl fmt::Display for LockError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(key) = self.key() {
+            write!(f, "lock {key:?}: ")?;
+        }
+        match self {
+            Self::Busy { holder, .. } => write!(f, "busy, held by {holder}"),
+            Self::Unavailable { cause, .. } => write!(f, "Redis is unavailable: {cause}"),
+            Self::Lost { reason, .. } => write!(f, "lost while in use: {reason}"),
+            Self::Refused { reason, .. } => write!(f, "request refused: {reason}"),
+            Self::Config { reason } => write!(f, "bad lock configuration: {reason}"),
+            Self::NoManager { .. } => f.write_str(
+                "no lock manager is set: call `lock_runtime::set_global` at start-up, \
+                 run inside `LockManager::scope`, or give the attribute `manager = ...`",
+            ),
+            Self::ShutDown { .. } => f.write_str("the lock manager is shut down"),
+        }
+    }
+}
+
+impl Error for LockError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        match self {
+            Self::Unavailable { cause, .. } => Some(&**cause),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for LossReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NotRenewed => "the lease ran out before a renewal was confirmed",
+            Self::Removed => "it was removed from Redis",
+            Self::LeaseEnded => "its fixed lease ended",
+            Self::MaxHold => "it reached its max_hold",
+            Self::Shutdown => "the manager shut down",
+        })
+    }
+}

@@ -1,0 +1,51 @@
+//! Who is asking: the process, and the place in its code.
+
+use std::fmt;
+use std::panic::Location;
+use std::time::SystemTime;
+
+use crate::Holder;
+use crate::store::Access;
+
+/// One manager, as other processes see it.
+#[derive(Debug, Clone)]
+pub(crate) struct Identity {
+    /// 32 random hex digits: the first half of every owner id, and the notice channel's name.
+    pub id: String,
+    /// Free of white space, which separates the stored fields.
+    pub host: String,
+    pub pid: u32,
+}
+
+impl Identity {
+    pub fn new(id: u128) -> Self {
+        let host = gethostname::gethostname();
+        Self {
+            id: format!("{id:032x}"),
+            host: host.to_string_lossy().replace(char::is_whitespace, "_"),
+            pid: std::process::id(),
+        }
+    }
+
+    pub fn holder(&self, site: Site, access: Access, since: SystemTime) -> Holder {
+        Holder::ours(&self.host, self.pid, &site.to_string(), access, since)
+    }
+}
+
+/// The code that asked for a lock.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Site {
+    /// The path of a function that carries the attribute.
+    Function(&'static str),
+    /// A call of the builder.
+    Call(&'static Location<'static>),
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Function(path) => f.write_str(path),
+            Self::Call(at) => write!(f, "{}:{}", at.file(), at.line()),
+        }
+    }
+}

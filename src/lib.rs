@@ -1,0 +1,1 @@
+//! The examples, end-to-end tests and benchmarks of `lock-runtime`.

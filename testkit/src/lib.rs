@@ -1,0 +1,1 @@
+//! Real servers, a faulty proxy and child processes for tests.
