@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::panic::Location;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use crate::Holder;
 use crate::store::Access;
@@ -27,7 +27,9 @@ impl Identity {
         }
     }
 
-    pub fn holder(&self, site: Site, access: Access, since: SystemTime) -> Holder {
+    /// `since` is on the store's clock, in microseconds, as tokens and places are.
+    pub fn holder(&self, site: Site, access: Access, since: u64) -> Holder {
+        let since = SystemTime::UNIX_EPOCH + Duration::from_micros(since);
         Holder::ours(&self.host, self.pid, &site.to_string(), access, since)
     }
 }

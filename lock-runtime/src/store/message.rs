@@ -143,11 +143,12 @@ pub(crate) enum Hint {
     Check,
 }
 
-/// A request that failed. It may have run all the same. Never contains a password.
+/// A request that failed. Never contains a password.
 #[derive(Debug, Clone)]
 pub(crate) struct StoreError {
     message: Arc<str>,
     transient: bool,
+    may_have_run: bool,
 }
 
 impl StoreError {
@@ -156,6 +157,7 @@ impl StoreError {
         Self {
             message: message.to_string().into(),
             transient: true,
+            may_have_run: true,
         }
     }
 
@@ -165,6 +167,18 @@ impl StoreError {
             transient: false,
             ..Self::transient(message)
         }
+    }
+
+    /// Marks a request that never left, so that nothing needs cleaning up after it.
+    pub fn unsent(self) -> Self {
+        Self {
+            may_have_run: false,
+            ..self
+        }
+    }
+
+    pub fn may_have_run(&self) -> bool {
+        self.may_have_run
     }
 
     pub fn is_transient(&self) -> bool {

@@ -1,0 +1,210 @@
+//! Drives the table: feeds it events under one lock, and carries out what it decides.
+
+mod lane;
+mod watchdog;
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+pub(crate) use lane::Route;
+
+use crate::clock::{Clock, after};
+use crate::{Holder, observe};
+use crate::store::{Answer, Identity, Key, Notice, Store};
+use crate::table::{Effects, Entry, Step, Table, Usage};
+use crate::ticket::Ticket;
+
+/// The most entries that are handled in one hold of the table's lock.
+const CHUNK: usize = 256;
+
+pub(crate) struct Engine {
+    pub clock: Clock,
+    pub request_timeout: Duration,
+    store: Arc<dyn Store>,
+    state: Mutex<State>,
+    lanes: Mutex<lane::Lanes>,
+    /// Rung when a timer comes before the watchdog's next waking, or the engine's work is done.
+    alarm: Notify,
+    next_ticket: AtomicU64,
+}
+
+struct State {
+    table: Table,
+    watchdog_wakes_at: Option<Instant>,
+    /// No manager refers to the engine any more.
+    abandoned: bool,
+}
+
+impl State {
+    fn is_finished(&self) -> bool {
+        (self.abandoned || self.table.is_shut_down()) && self.table.is_empty()
+    }
+}
+
+impl Engine {
+    /// On the system clock, follow this with [`Self::start_watchdog_thread`]. On tokio's, the
+    /// watchdog's work is done on the callers' runtimes.
+    pub fn new(
+        store: Arc<dyn Store>,
+        identity: Identity,
+        clock: Clock,
+        request_timeout: Duration,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            clock,
+            request_timeout,
+            store,
+            state: Mutex::new(State {
+                table: Table::new(identity, request_timeout, clock.now()),
+                watchdog_wakes_at: None,
+                abandoned: false,
+            }),
+            lanes: Mutex::default(),
+            alarm: Notify::new(),
+            next_ticket: AtomicU64::new(0),
+        })
+    }
+
+    pub fn next_ticket_id(&self) -> u64 {
+        self.next_ticket.fetch_add(1, Ordering::Relaxed)
+    }
+
+    pub fn arrive(self: &Arc<Self>, ticket: &Arc<Ticket>) {
+        self.ensure_watchdog();
+        self.update(&ticket.key, Route::Caller, |entry, _| {
+            entry.arrive(ticket.clone());
+        });
+    }
+
+    pub fn leave(self: &Arc<Self>, ticket: &Arc<Ticket>, usage: Usage, route: Route) {
+        if ticket.is_open() {
+            self.update(&ticket.key, route, |entry, step| {
+                entry.leave(ticket, usage, step);
+            });
+        }
+    }
+
+    pub fn holder_of(&self, ticket: &Ticket) -> Holder {
+        let (site, access, token) = (ticket.site, ticket.terms.access, ticket.token());
+        self.state.lock().table.identity().holder(site, access, token)
+    }
+
+    pub fn forced(self: &Arc<Self>, key: &Key, sent: Instant) {
+        self.update(key, Route::Watchdog, |entry, step| entry.forced(sent, step));
+    }
+
+    fn answered(self: &Arc<Self>, answers: Vec<Answer>, route: Route) {
+        self.change(route, |state, now, effects| {
+            for (request, answer) in answers {
+                state.table.update(&request.key, now, effects, |entry, step| {
+                    entry.answered(&request, answer, step);
+                });
+            }
+        });
+    }
+
+    fn noticed(self: &Arc<Self>, notice: Notice) {
+        match notice {
+            Notice::Key(key, hint) => {
+                self.update(&key, Route::Watchdog, |entry, step| entry.hinted(hint, step));
+            }
+            Notice::Reconnected => self.update_all(Entry::reconnected),
+        }
+    }
+
+    /// Refuses new callers at once, and returns when nothing is held or owed any more.
+    pub async fn shut_down(self: &Arc<Self>, grace: Duration) {
+        self.ensure_watchdog();
+        self.change(Route::Watchdog, |state, now, _| {
+            state.table.shut_down(after(now, grace));
+        });
+        self.update_all(|_, _| {});
+        loop {
+            let alarm = pin!(self.alarm.notified());
+            if self.state.lock().is_finished() {
+                return;
+            }
+            alarm.await;
+        }
+    }
+
+    pub fn is_shut_down(&self) -> bool {
+        self.state.lock().table.is_shut_down()
+    }
+
+    /// Lets the watchdog stop once the last release is done.
+    pub fn abandon(self: &Arc<Self>) {
+        self.change(Route::Watchdog, |state, _, _| state.abandoned = true);
+    }
+
+    fn update(
+        self: &Arc<Self>,
+        key: &Key,
+        route: Route,
+        event: impl FnOnce(&mut Entry, &mut Step<'_>),
+    ) {
+        self.change(route, |state, now, effects| {
+            state.table.update(key, now, effects, event);
+        });
+    }
+
+    fn update_all(self: &Arc<Self>, event: fn(&mut Entry, &mut Step<'_>)) {
+        let keys = self.state.lock().table.keys();
+        for keys in keys.chunks(CHUNK) {
+            self.change(Route::Watchdog, |state, now, effects| {
+                for key in keys {
+                    state.table.update(key, now, effects, event);
+                }
+            });
+        }
+    }
+
+    /// The one way in which the table changes. Wakers and loggers run after its lock is
+    /// released, as they are other people's code.
+    fn change<T>(
+        self: &Arc<Self>,
+        route: Route,
+        change: impl FnOnce(&mut State, Instant, &mut Effects) -> T,
+    ) -> T {
+        let mut effects = Effects::default();
+        let mut state = self.state.lock();
+        let result = change(&mut state, self.clock.now(), &mut effects);
+        for (key, watching) in &effects.watches {
+            self.store.watch(key, *watching);
+        }
+        let sooner = state
+            .table
+            .next_due()
+            .filter(|due| state.watchdog_wakes_at.is_none_or(|wakes| *due < wakes));
+        state.watchdog_wakes_at = sooner.or(state.watchdog_wakes_at);
+        let ring = sooner.is_some() || state.is_finished();
+        drop(state);
+
+        if ring {
+            self.alarm.notify_waiters();
+        }
+        for (key, trouble) in &effects.troubles {
+            observe::trouble(key, trouble);
+        }
+        self.send(effects.requests, route);
+        for ticket in effects.wakes {
+            self.roll_back_for(&ticket);
+            ticket.wake();
+        }
+        result
+    }
+
+    /// Frees the other keys of a call that has failed, which may never be polled again.
+    fn roll_back_for(self: &Arc<Self>, ticket: &Ticket) {
+        let mut earlier = ticket.earlier.as_ref().filter(|_| ticket.has_failed());
+        while let Some(ticket) = earlier {
+            self.leave(ticket, Usage::Unused, Route::Watchdog);
+            earlier = ticket.earlier.as_ref();
+        }
+    }
+}

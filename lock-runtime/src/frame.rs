@@ -1,0 +1,147 @@
+//! One call's use of one key, and the call chain through which others re-enter it.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tokio::sync::Semaphore;
+use tokio::task;
+
+use crate::LockManager;
+use crate::engine::Route;
+use crate::store::{Access, Key};
+use crate::table::Usage;
+use crate::ticket::Ticket;
+
+/// Gives the key up when dropped, at whatever stage. A nested call keeps the outer frame alive,
+/// so the key is freed when the last of them ends.
+#[derive(Debug)]
+pub(crate) struct Frame {
+    manager: LockManager,
+    pub ticket: Arc<Ticket>,
+    origin: Origin,
+    /// Calls nested directly in this one take turns.
+    turn: Semaphore,
+    used: AtomicBool,
+}
+
+#[derive(Debug)]
+enum Origin {
+    Queue,
+    Outer(Arc<Frame>),
+    Ended,
+}
+
+thread_local! {
+    /// The frames of the bodies that this thread is polling right now, outermost first.
+    /// The task id keeps out tasks that a body polls itself, as in a `LocalSet`.
+    static CHAIN: RefCell<Vec<(Option<task::Id>, Arc<Frame>)>> = const { RefCell::new(Vec::new()) };
+}
+
+impl Frame {
+    /// Puts the ticket in the key's queue.
+    pub fn queue(manager: &LockManager, ticket: Ticket) -> Arc<Self> {
+        let frame = Self::new(manager, Arc::new(ticket), Origin::Queue);
+        manager.engine().arrive(&frame.ticket);
+        frame
+    }
+
+    fn new(manager: &LockManager, ticket: Arc<Ticket>, origin: Origin) -> Arc<Self> {
+        Arc::new(Self {
+            manager: manager.clone(),
+            ticket,
+            origin,
+            turn: Semaphore::new(1),
+            used: AtomicBool::new(false),
+        })
+    }
+
+    /// The innermost frame for `key` among the bodies that are awaiting the current call.
+    pub fn in_chain(manager: &LockManager, key: &Key) -> Option<Arc<Self>> {
+        CHAIN.with_borrow(|chain| {
+            let is_match = |(task, frame): &&(_, Arc<Self>)| {
+                frame.ticket.key == *key && frame.manager.is(manager) && *task == task::try_id()
+            };
+            chain.iter().rfind(is_match).map(|(_, frame)| frame.clone())
+        })
+    }
+
+    /// Adds `frames` to the chain for the length of one poll.
+    pub fn extend_chain(frames: &[Arc<Self>]) -> InChain {
+        let task = task::try_id();
+        CHAIN.with_borrow_mut(|chain| {
+            let outer_len = chain.len();
+            chain.extend(frames.iter().map(|frame| (task, frame.clone())));
+            InChain { outer_len }
+        })
+    }
+
+    /// Enters under this frame's hold, once the other calls nested in it have had their turn.
+    pub async fn nest(self: Arc<Self>) -> Arc<Self> {
+        if self.takes_turns()
+            && let Ok(turn) = self.turn.acquire().await
+        {
+            turn.forget();
+        }
+        Self::new(&self.manager, self.ticket.clone(), Origin::Outer(self.clone()))
+    }
+
+    fn takes_turns(&self) -> bool {
+        self.ticket.terms.access != Access::Read
+    }
+
+    pub fn is_nested(&self) -> bool {
+        matches!(self.origin, Origin::Outer(_))
+    }
+
+    pub fn mark_used(&self) {
+        self.used.store(true, Ordering::Relaxed);
+    }
+
+    /// Like dropping it, but for a caller that will await the release on its own runtime.
+    pub fn close(self: Arc<Self>) {
+        if let Some(mut frame) = Arc::into_inner(self)
+            && let Some(outer) = frame.end(Route::Caller)
+        {
+            outer.close();
+        }
+    }
+
+    /// Returns the outer frame, if any. A second call does nothing.
+    fn end(&mut self, route: Route) -> Option<Arc<Self>> {
+        match std::mem::replace(&mut self.origin, Origin::Ended) {
+            Origin::Queue => {
+                let usage = if *self.used.get_mut() {
+                    Usage::Used
+                } else {
+                    Usage::Unused
+                };
+                self.manager.engine().leave(&self.ticket, usage, route);
+                None
+            }
+            Origin::Outer(outer) => {
+                if outer.takes_turns() {
+                    outer.turn.add_permits(1);
+                }
+                Some(outer)
+            }
+            Origin::Ended => None,
+        }
+    }
+}
+
+impl Drop for Frame {
+    fn drop(&mut self) {
+        self.end(Route::Watchdog);
+    }
+}
+
+pub(crate) struct InChain {
+    outer_len: usize,
+}
+
+impl Drop for InChain {
+    fn drop(&mut self) {
+        CHAIN.with_borrow_mut(|chain| chain.truncate(self.outer_len));
+    }
+}

@@ -1,0 +1,160 @@
+//! The handle through which a program takes locks.
+
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::clock::Clock;
+use crate::engine::Engine;
+use crate::observe::Label;
+use crate::options::{MAX_LEASE, Options, Terms};
+use crate::store::{Identity, Key, Site, Store};
+use crate::store::memory::MemoryServer;
+use crate::{Lock, LockError, LockManagerBuilder};
+
+/// A process's access to its locks. Make one at start-up; clones are cheap and share everything.
+///
+/// It serves any number of tokio runtimes and outlives each. Its watchdog thread stops when the
+/// last clone is gone and the last release is done.
+///
+/// ```no_run
+/// # use lock_runtime::{LockError, LockManager};
+/// # async fn example() -> Result<(), LockError> {
+/// let locks = LockManager::connect("redis://127.0.0.1:6379").await?;
+/// lock_runtime::set_global(locks.clone())?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct LockManager(Arc<Inner>);
+
+struct Inner {
+    engine: Arc<Engine>,
+    config: Config,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Config {
+    pub prefix: String,
+    pub default_lease: Duration,
+    pub max_lease: Duration,
+    pub request_timeout: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            prefix: String::new(),
+            default_lease: Duration::from_secs(30),
+            max_lease: MAX_LEASE,
+            request_timeout: Duration::from_secs(2),
+        }
+    }
+}
+
+impl LockManager {
+    /// Connects with the default settings.
+    ///
+    /// # Errors
+    ///
+    /// As for [`LockManagerBuilder::connect`].
+    pub async fn connect(url: impl AsRef<str>) -> Result<Self, LockError> {
+        Self::builder(url).connect().await
+    }
+
+    /// Starts a manager with settings of its own.
+    ///
+    /// The URL begins with `redis://`, `rediss://`, `valkey://` or `unix://`, or is
+    /// `redis+cluster://h1:p,h2:p` or `redis+sentinel://h1:p,h2:p/service`.
+    pub fn builder(url: impl AsRef<str>) -> LockManagerBuilder {
+        LockManagerBuilder::new(url.as_ref())
+    }
+
+    /// A manager whose locks exclude only callers of this manager: for tests and demos.
+    ///
+    /// It runs on the caller's runtime and clock, so it works under paused time, and a body that
+    /// blocks the runtime also blocks renewal. [`TestLocks`](crate::testing::TestLocks) adds
+    /// ways to make things go wrong.
+    pub fn in_memory() -> Self {
+        Self::on_memory(&MemoryServer::new())
+    }
+
+    pub(crate) fn on_memory(server: &Arc<MemoryServer>) -> Self {
+        let (store, identity) = server.connect();
+        Self::new(store, identity, Clock::Tokio, Config::default())
+    }
+
+    pub(crate) fn new(
+        store: Arc<dyn Store>,
+        identity: Identity,
+        clock: Clock,
+        config: Config,
+    ) -> Self {
+        let engine = Engine::new(store, identity, clock, config.request_timeout);
+        Self(Arc::new(Inner { engine, config }))
+    }
+
+    /// Starts a call that locks `key`.
+    #[track_caller]
+    pub fn lock(&self, key: impl AsRef<str>) -> Lock {
+        self.lock_all([key])
+    }
+
+    /// Starts a call that locks all of `keys` or none. Their order and any repeats don't matter.
+    #[track_caller]
+    pub fn lock_all(&self, keys: impl IntoIterator<Item = impl AsRef<str>>) -> Lock {
+        let label = Label {
+            site: Site::Call(Location::caller()),
+            template: None,
+        };
+        let keys = keys.into_iter().map(|key| key.as_ref().to_owned());
+        Lock::new(Some(self.clone()), label, keys.collect())
+    }
+
+    /// Refuses new calls, ends the waiting ones, and gives running bodies `grace` to finish.
+    /// The rest lose their locks. It returns when every lock is released, or a request timeout
+    /// later if Redis doesn't answer.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once it has been polled, the shutdown goes on even if the future is dropped.
+    pub async fn shutdown(&self, grace: Duration) {
+        self.engine().shut_down(grace).await;
+    }
+
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        &self.0.engine
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(crate) fn prefix(&self) -> &str {
+        &self.0.config.prefix
+    }
+
+    pub(crate) fn full_key(&self, key: &str) -> Key {
+        match self.prefix() {
+            "" => key.into(),
+            prefix => [prefix, key].concat().into(),
+        }
+    }
+
+    pub(crate) fn terms(&self, options: &Options) -> Result<Terms, String> {
+        options.terms(self.0.config.default_lease, self.0.config.max_lease)
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.engine.abandon();
+    }
+}
+
+impl fmt::Debug for LockManager {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("LockManager").field(&self.0.config).finish()
+    }
+}

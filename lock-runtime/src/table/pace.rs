@@ -1,0 +1,75 @@
+//! How often a waiting process asks for a key.
+
+use std::time::{Duration, Instant};
+
+/// A request is sent again after this long. For a waiter that is the heartbeat which keeps its
+/// place, and what a lost notice costs.
+pub(crate) const RESEND_AFTER: Duration = Duration::from_millis(500);
+
+/// Hints bring requests forward only while fewer than this went out in the last second.
+/// With the heartbeat that makes at most five in any second.
+const HINTED_PER_SECOND: usize = 4;
+
+pub(super) struct Pace {
+    /// Oldest first.
+    recent: [Option<Instant>; HINTED_PER_SECOND],
+    due: Instant,
+}
+
+impl Pace {
+    pub fn starting(due: Instant) -> Self {
+        Self {
+            recent: [None; HINTED_PER_SECOND],
+            due,
+        }
+    }
+
+    pub fn due(&self) -> Instant {
+        self.due
+    }
+
+    pub fn sent(&mut self, now: Instant) {
+        self.recent.rotate_left(1);
+        self.recent[HINTED_PER_SECOND - 1] = Some(now);
+        self.due = now + RESEND_AFTER;
+    }
+
+    /// Asks by `at` if the budget allows, since the lock may be free then.
+    pub fn hint(&mut self, at: Instant) {
+        let allowed = self.recent[0].map_or(at, |oldest| oldest + Duration::from_secs(1));
+        self.due = self.due.min(at.max(allowed));
+    }
+
+    /// Asks at `at` whatever the budget, since the lock is ours to take then.
+    pub fn claim(&mut self, at: Instant) {
+        self.due = at;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_storm_of_hints_makes_more_than_five_requests_in_a_second() {
+        for seed in 0..200 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let start = Instant::now();
+            let mut pace = Pace::starting(start);
+            let mut sends = Vec::new();
+            let calm = random.u32(1..400);
+            for now in (0..5000).map(|ms| start + Duration::from_millis(ms)) {
+                if random.u32(..calm) == 0 {
+                    pace.hint(now + Duration::from_millis(random.u64(..50)));
+                }
+                if pace.due() <= now {
+                    pace.sent(now);
+                    sends.push(now);
+                }
+            }
+            let second = Duration::from_secs(1);
+            assert!(sends.windows(6).all(|w| w[5] - w[0] >= second), "seed {seed}");
+            assert!(sends.windows(2).all(|w| w[1] - w[0] <= RESEND_AFTER), "seed {seed}");
+        }
+    }
+}
