@@ -58,7 +58,10 @@ pub(crate) async fn acquire(lock: &mut Lock, reentry: Reentry) -> Result<LockGua
     }
     let held = acquisition.held();
     observation.acquired(&lock.keys, held.fencing_token());
-    acquisition.frames.iter().for_each(|frame| frame.mark_used());
+    acquisition
+        .frames
+        .iter()
+        .for_each(|frame| frame.mark_used());
     Ok(LockGuard {
         frames: acquisition.frames,
         held,

@@ -83,7 +83,11 @@ impl Frame {
         {
             turn.forget();
         }
-        Self::new(&self.manager, self.ticket.clone(), Origin::Outer(self.clone()))
+        Self::new(
+            &self.manager,
+            self.ticket.clone(),
+            Origin::Outer(self.clone()),
+        )
     }
 
     fn takes_turns(&self) -> bool {

@@ -78,7 +78,9 @@ impl Held {
         match &self.tickets[..] {
             [] => std::future::pending().await,
             [ticket] => ticket.ended().await,
-            tickets => drop(select_all(tickets.iter().map(|ticket| Box::pin(ticket.ended()))).await),
+            tickets => {
+                drop(select_all(tickets.iter().map(|ticket| Box::pin(ticket.ended()))).await)
+            }
         }
     }
 
@@ -104,7 +106,11 @@ impl Held {
 
 impl fmt::Debug for Held {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let keys: Vec<_> = self.tickets.iter().map(|ticket| self.name(ticket)).collect();
+        let keys: Vec<_> = self
+            .tickets
+            .iter()
+            .map(|ticket| self.name(ticket))
+            .collect();
         f.debug_struct("Held")
             .field("keys", &keys)
             .field("fencing_token", &self.fencing_token())

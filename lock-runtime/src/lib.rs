@@ -1,1 +1,38 @@
-//! Distributed locks on Redis.
+//! Distributed locks on Redis in one line.
+
+#![warn(missing_docs)]
+
+mod acquire;
+mod ambient;
+mod builder;
+mod call;
+mod clock;
+mod engine;
+mod error;
+mod frame;
+mod guard;
+mod held;
+mod info;
+mod lock;
+mod manager;
+mod observe;
+mod operate;
+mod options;
+mod store;
+mod table;
+pub mod testing;
+mod ticket;
+
+#[doc(hidden)]
+#[path = "expansion.rs"]
+pub mod __private;
+
+pub use ambient::set_global;
+pub use builder::LockManagerBuilder;
+pub use error::{LockError, LossReason};
+pub use guard::LockGuard;
+pub use held::Held;
+pub use info::{Holder, LockInfo};
+pub use lock::Lock;
+pub use manager::LockManager;
+pub use options::{Mode, OnLost};

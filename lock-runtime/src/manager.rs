@@ -9,8 +9,8 @@ use crate::clock::Clock;
 use crate::engine::Engine;
 use crate::observe::Label;
 use crate::options::{MAX_LEASE, Options, Terms};
-use crate::store::{Identity, Key, Site, Store};
 use crate::store::memory::MemoryServer;
+use crate::store::{Identity, Key, Site, Store};
 use crate::{Lock, LockError, LockManagerBuilder};
 
 /// A process's access to its locks. Make one at start-up; clones are cheap and share everything.

@@ -103,7 +103,10 @@ impl LockManager {
         let request = self.request(&self.full_key(key), op);
         let answer = self.session(Some(key))?.collect(vec![request]).await.pop();
         answer
-            .map_or_else(|| Err(StoreError::transient("no answer")), |(_, reply)| reply)
+            .map_or_else(
+                || Err(StoreError::transient("no answer")),
+                |(_, reply)| reply,
+            )
             .map_err(|cause| LockError::unavailable(Some(key), cause))
     }
 

@@ -136,8 +136,10 @@ impl Ticket {
 
     /// Waits until the hold is lost or given up.
     pub async fn ended(&self) {
-        self.until(|state| (state.loss.is_some() || !matches!(state.phase, Phase::Held)).then_some(()))
-            .await;
+        self.until(|state| {
+            (state.loss.is_some() || !matches!(state.phase, Phase::Held)).then_some(())
+        })
+        .await;
     }
 
     /// Waits until the release that the caller began has been answered or has failed.

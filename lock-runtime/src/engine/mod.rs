@@ -14,17 +14,16 @@ use tokio::sync::Notify;
 pub(crate) use lane::Route;
 
 use crate::clock::{Clock, after};
-use crate::{Holder, observe};
 use crate::store::{Answer, Identity, Key, Notice, Store};
 use crate::table::{Effects, Entry, Step, Table, Usage};
 use crate::ticket::Ticket;
+use crate::{Holder, observe};
 
 /// The most entries that are handled in one hold of the table's lock.
 const CHUNK: usize = 256;
 
 pub(crate) struct Engine {
     pub clock: Clock,
-    pub request_timeout: Duration,
     store: Arc<dyn Store>,
     state: Mutex<State>,
     lanes: Mutex<lane::Lanes>,
@@ -57,7 +56,6 @@ impl Engine {
     ) -> Arc<Self> {
         Arc::new(Self {
             clock,
-            request_timeout,
             store,
             state: Mutex::new(State {
                 table: Table::new(identity, request_timeout, clock.now()),
@@ -91,7 +89,11 @@ impl Engine {
 
     pub fn holder_of(&self, ticket: &Ticket) -> Holder {
         let (site, access, token) = (ticket.site, ticket.terms.access, ticket.token());
-        self.state.lock().table.identity().holder(site, access, token)
+        self.state
+            .lock()
+            .table
+            .identity()
+            .holder(site, access, token)
     }
 
     pub fn forced(self: &Arc<Self>, key: &Key, sent: Instant) {
@@ -101,9 +103,11 @@ impl Engine {
     fn answered(self: &Arc<Self>, answers: Vec<Answer>, route: Route) {
         self.change(route, |state, now, effects| {
             for (request, answer) in answers {
-                state.table.update(&request.key, now, effects, |entry, step| {
-                    entry.answered(&request, answer, step);
-                });
+                state
+                    .table
+                    .update(&request.key, now, effects, |entry, step| {
+                        entry.answered(&request, answer, step);
+                    });
             }
         });
     }
@@ -111,7 +115,9 @@ impl Engine {
     fn noticed(self: &Arc<Self>, notice: Notice) {
         match notice {
             Notice::Key(key, hint) => {
-                self.update(&key, Route::Watchdog, |entry, step| entry.hinted(hint, step));
+                self.update(&key, Route::Watchdog, |entry, step| {
+                    entry.hinted(hint, step)
+                });
             }
             Notice::Reconnected => self.update_all(Entry::reconnected),
         }
@@ -131,10 +137,6 @@ impl Engine {
             }
             alarm.await;
         }
-    }
-
-    pub fn is_shut_down(&self) -> bool {
-        self.state.lock().table.is_shut_down()
     }
 
     /// Lets the watchdog stop once the last release is done.

@@ -55,7 +55,9 @@ impl Bid {
 
     /// Why the lock can't be had, unless a fresher answer is on its way.
     pub fn obstacle(&self) -> Option<&Failure> {
-        self.obstacle.as_ref().filter(|_| self.asking_since.is_none())
+        self.obstacle
+            .as_ref()
+            .filter(|_| self.asking_since.is_none())
     }
 
     pub fn last_fault(&self) -> Option<&StoreError> {

@@ -35,7 +35,11 @@ impl Lease {
 
     /// What a renewal asks for.
     pub fn extension(&self) -> Duration {
-        if self.fixed { Duration::ZERO } else { self.length }
+        if self.fixed {
+            Duration::ZERO
+        } else {
+            self.length
+        }
     }
 
     pub fn end(&self) -> End {

@@ -68,8 +68,14 @@ mod tests {
                 }
             }
             let second = Duration::from_secs(1);
-            assert!(sends.windows(6).all(|w| w[5] - w[0] >= second), "seed {seed}");
-            assert!(sends.windows(2).all(|w| w[1] - w[0] <= RESEND_AFTER), "seed {seed}");
+            assert!(
+                sends.windows(6).all(|w| w[5] - w[0] >= second),
+                "seed {seed}"
+            );
+            assert!(
+                sends.windows(2).all(|w| w[1] - w[0] <= RESEND_AFTER),
+                "seed {seed}"
+            );
         }
     }
 }

@@ -36,7 +36,11 @@ impl Data {
             Op::Renew { claim, ttl, token } => {
                 let holder = line.holder(client, claim.owner);
                 let holder = holder.filter(|holder| holder.token == Some(token));
-                Reply::Renewed(holder.map(|holder| extend(holder, claim, later(now, ttl))).is_some())
+                Reply::Renewed(
+                    holder
+                        .map(|holder| extend(holder, claim, later(now, ttl)))
+                        .is_some(),
+                )
             }
             Op::Release {
                 owner,
@@ -63,7 +67,12 @@ impl Data {
         self.sweep_above = self.lines.len() * 2;
     }
 
-    fn with_line<T>(&mut self, key: &Key, now: u64, act: impl FnOnce(&mut Self, &mut Line) -> T) -> T {
+    fn with_line<T>(
+        &mut self,
+        key: &Key,
+        now: u64,
+        act: impl FnOnce(&mut Self, &mut Line) -> T,
+    ) -> T {
         let mut line = self.lines.remove(key).unwrap_or_default();
         if line.expire(now) {
             line.call_in(key, None);
@@ -100,7 +109,10 @@ impl Data {
             return Reply::PermitsDiffer(permits);
         }
 
-        let was_waiting = line.waiters.iter().any(|waiter| waiter.is(client, claim.owner));
+        let was_waiting = line
+            .waiters
+            .iter()
+            .any(|waiter| waiter.is(client, claim.owner));
         let index = line.join(client, claim, place.unwrap_or(Place::BACK), now);
         if index >= line.admitted() {
             let blocked = line.blocked(Place(line.waiters[index].since), now);
@@ -131,7 +143,13 @@ fn extend(holder: &mut Member, claim: Claim, expires: u64) {
     holder.expires = holder.expires.max(expires);
 }
 
-fn release(line: &mut Line, client: &Arc<Client>, owner: Owner, min_hold: Duration, now: u64) -> bool {
+fn release(
+    line: &mut Line,
+    client: &Arc<Client>,
+    owner: Owner,
+    min_hold: Duration,
+    now: u64,
+) -> bool {
     let found = line.members().any(|member| member.is(client, owner));
     line.waiters.retain(|waiter| !waiter.is(client, owner));
     if let Some(holder) = line.holder(client, owner)
@@ -193,7 +211,9 @@ fn foreign_reply(request: &Request, now: u64) -> Reply {
     match request.op {
         Op::Acquire { line, .. } => Reply::Blocked(Blocked {
             holder: Holder::unknown(),
-            place: line.filter(|place| *place != Place::BACK).unwrap_or(Place(now)),
+            place: line
+                .filter(|place| *place != Place::BACK)
+                .unwrap_or(Place(now)),
             expires_in: None,
         }),
         Op::Renew { .. } => Reply::Renewed(false),

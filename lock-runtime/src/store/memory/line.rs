@@ -63,20 +63,26 @@ impl Line {
     }
 
     pub fn holder(&mut self, client: &Arc<Client>, owner: Owner) -> Option<&mut Member> {
-        self.holders.iter_mut().find(|holder| holder.is(client, owner))
+        self.holders
+            .iter_mut()
+            .find(|holder| holder.is(client, owner))
     }
 
     /// The number of permits in use, if `access` names a different one.
     pub fn other_permits(&self, access: Access) -> Option<u32> {
-        self.members().find_map(|member| match (member.claim.access, access) {
-            (Access::Permit(theirs), Access::Permit(ours)) if theirs != ours => Some(theirs),
-            _ => None,
-        })
+        self.members()
+            .find_map(|member| match (member.claim.access, access) {
+                (Access::Permit(theirs), Access::Permit(ours)) if theirs != ours => Some(theirs),
+                _ => None,
+            })
     }
 
     /// Takes or keeps a place, and returns its index.
     pub fn join(&mut self, client: &Arc<Client>, claim: Claim, place: Place, now: u64) -> usize {
-        let known = self.waiters.iter().position(|waiter| waiter.is(client, claim.owner));
+        let known = self
+            .waiters
+            .iter()
+            .position(|waiter| waiter.is(client, claim.owner));
         let index = known.unwrap_or_else(|| {
             let since = if place == Place::BACK { now } else { place.0 };
             let index = self.waiters.partition_point(|waiter| waiter.since <= since);
@@ -106,7 +112,9 @@ impl Line {
         };
         let room = capacity.saturating_sub(self.holders.len());
         let front = self.waiters.iter().take(room);
-        front.take_while(|waiter| waiter.claim.access == access).count()
+        front
+            .take_while(|waiter| waiter.claim.access == access)
+            .count()
     }
 
     /// Notifies those who may enter, but for the one at index `except`.
@@ -122,7 +130,10 @@ impl Line {
         let obstacles = self.members().take(self.holders.len().max(1));
         let soonest = obstacles.map(|member| member.expires).min();
         Blocked {
-            holder: self.members().next().map_or_else(Holder::unknown, Member::describe),
+            holder: self
+                .members()
+                .next()
+                .map_or_else(Holder::unknown, Member::describe),
             place,
             expires_in: soonest.map(|expires| Duration::from_micros(expires - now)),
         }

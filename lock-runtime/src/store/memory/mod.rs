@@ -157,7 +157,9 @@ impl Session for MemoryStore {
         let run = |request: Request| {
             let mut state = self.server.state.lock();
             let now = self.server.now();
-            let reply = state.reach().map(|data| data.run(&self.client, &request, now));
+            let reply = state
+                .reach()
+                .map(|data| data.run(&self.client, &request, now));
             (request, reply)
         };
         answer(batch.into_iter().map(run).collect());

@@ -209,7 +209,13 @@ fn parse_entry(entry: &str) -> Option<Holder> {
     // Beyond 2^53 the time is no token of ours, and could not be printed as a date.
     let since = since.parse().ok().filter(|micros| *micros < 1 << 53)?;
     let since = SystemTime::UNIX_EPOCH + Duration::from_micros(since);
-    Some(Holder::ours(host, pid.parse().ok()?, function, access, since))
+    Some(Holder::ours(
+        host,
+        pid.parse().ok()?,
+        function,
+        access,
+        since,
+    ))
 }
 
 pub(super) fn notice_channel(identity: &Identity) -> String {

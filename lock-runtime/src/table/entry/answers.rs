@@ -17,7 +17,10 @@ impl Entry {
         match (hint, &mut self.bid) {
             (Hint::Turn(owner), Some(bid)) if bid.claim.owner == owner => bid.turn_comes(step.now),
             (Hint::Retry(pause), Some(bid)) => bid.hint(step.now + pause),
-            (Hint::Check, _) => self.grants.iter_mut().for_each(|grant| grant.check(step.now)),
+            (Hint::Check, _) => self
+                .grants
+                .iter_mut()
+                .for_each(|grant| grant.check(step.now)),
             _ => {}
         }
     }
@@ -89,7 +92,8 @@ impl Entry {
         };
         let lease = Lease::new(&bid.terms, sent, step.now, step.common.epoch);
         if step.now >= lease.end().at {
-            let fault = StoreError::transient("the lock was granted, but the answer outlasted its lease");
+            let fault =
+                StoreError::transient("the lock was granted, but the answer outlasted its lease");
             bid.failed(fault, step.now);
             self.bid = Some(bid);
             return;
@@ -136,7 +140,11 @@ impl Entry {
             return;
         }
         // It may have run after its own release, even after one that is still unanswered.
-        match self.releases.iter_mut().find(|release| release.owner == owner) {
+        match self
+            .releases
+            .iter_mut()
+            .find(|release| release.owner == owner)
+        {
             Some(release) => release.repeat_after(step.now),
             None => self.release(Release::of_bid(owner, ttl, step.now), Place::BACK, step),
         }
@@ -167,7 +175,10 @@ impl Entry {
         answer: Result<Reply, StoreError>,
         step: &mut Step<'_>,
     ) {
-        let index = self.releases.iter().position(|release| release.owner == owner);
+        let index = self
+            .releases
+            .iter()
+            .position(|release| release.owner == owner);
         let next = match (answer, index) {
             (Ok(Reply::Released { found, next }), Some(index)) => {
                 if !self.releases[index].answered(sent, found, step) {
@@ -204,6 +215,8 @@ impl Entry {
     }
 
     fn grant_of(&mut self, owner: Owner) -> Option<&mut Grant> {
-        self.grants.iter_mut().find(|grant| grant.claim.owner == owner)
+        self.grants
+            .iter_mut()
+            .find(|grant| grant.claim.owner == owner)
     }
 }

@@ -7,11 +7,11 @@ use std::time::Instant;
 
 use humantime::format_duration;
 
+use super::Step;
 use super::bid::Bid;
 use super::grant::{Grant, Usage};
 use super::queue::Queue;
 use super::release::Release;
-use super::Step;
 use crate::LossReason;
 use crate::store::{Place, StoreError};
 use crate::ticket::{Failure, Ticket};
@@ -42,7 +42,10 @@ impl Entry {
         step.wake(ticket.clone());
         self.queue.remove(ticket.id);
 
-        let seated = self.grants.iter_mut().position(|grant| grant.unseat(ticket, usage));
+        let seated = self
+            .grants
+            .iter_mut()
+            .position(|grant| grant.unseat(ticket, usage));
         if let Some(index) = seated {
             let grant = &mut self.grants[index];
             grant.pass_on(ticket, &mut self.queue, step);
@@ -132,9 +135,8 @@ impl Entry {
 
     fn settle_bid(&mut self, step: &mut Step<'_>) {
         let wanted = self.queue.head().map(|head| head.terms);
-        let is_useless = |bid: &mut Box<Bid>| {
-            Some(bid.terms) != wanted && !bid.expects_answer(step.now)
-        };
+        let is_useless =
+            |bid: &mut Box<Bid>| Some(bid.terms) != wanted && !bid.expects_answer(step.now);
         if let Some(mut bid) = self.bid.take_if(is_useless)
             && bid.end(step)
         {
@@ -144,7 +146,9 @@ impl Entry {
 
         // Asking before our own release has run would only find ourselves in the way.
         if !self.releases.iter().any(Release::is_first_try) && self.start_bid(Place::BACK, step) {
-            self.releases.iter_mut().for_each(|stuck| stuck.resend(step));
+            self.releases
+                .iter_mut()
+                .for_each(|stuck| stuck.resend(step));
         }
         if let Some(bid) = self.bid.as_mut().filter(|bid| bid.due() <= step.now) {
             bid.ask(self.queue.is_patient(step.now), step);
