@@ -1,1 +1,19 @@
 //! Real servers, a faulty proxy and child processes for tests.
+//!
+//! Everything listens on loopback, stops when dropped, and panics with a clear message.
+
+mod cluster;
+mod port;
+mod process;
+mod proxy;
+mod sentinel;
+mod server;
+mod wait;
+
+pub use cluster::Cluster;
+pub use port::Port;
+pub use process::Process;
+pub use proxy::Proxy;
+pub use sentinel::Sentinel;
+pub use server::Redis;
+pub use wait::{eventually, until};

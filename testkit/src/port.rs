@@ -1,0 +1,32 @@
+//! Free loopback ports.
+
+use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+
+/// A Cluster node also listens this far above its port.
+const CLUSTER_BUS_OFFSET: u16 = 10_000;
+
+/// A TCP port that no other test takes, even while its server is down.
+///
+/// It lies below the range that the system gives to outgoing connections.
+pub struct Port {
+    number: u16,
+    /// Other tests, in any process, pass over a number whose UDP twin is bound.
+    _claim: UdpSocket,
+}
+
+impl Port {
+    pub fn reserve() -> Self {
+        let is_free = |number| TcpListener::bind((Ipv4Addr::LOCALHOST, number)).is_ok();
+        let try_one = |_| {
+            let number = fastrand::u16(10_000..20_000);
+            let _claim = UdpSocket::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
+            (is_free(number) && is_free(number + CLUSTER_BUS_OFFSET))
+                .then_some(Self { number, _claim })
+        };
+        (0..1000).find_map(try_one).expect("no free loopback port")
+    }
+
+    pub fn number(&self) -> u16 {
+        self.number
+    }
+}
