@@ -1,90 +1,108 @@
 //! A body under its lock: what both the attribute and [`Lock::run`] expand to.
+//!
+//! Every locked function instantiates the generic code here, so it is kept thin.
 
+use std::future::{pending, poll_fn};
 use std::pin::Pin;
+use std::sync::OnceLock;
 use std::task::{Context, Poll};
 
 use pin_project_lite::pin_project;
 
 use crate::acquire::{Reentry, acquire};
 use crate::clock::Clock;
-use crate::frame::Frame;
-use crate::observe::Label;
-use crate::store::Site;
-use crate::{Held, Lock, LockError, LockGuard, LockManager, OnLost, ambient};
-
-/// Starts the builder for an attribute. With no `manager` it uses the scoped or global one.
-pub fn site_lock(
-    manager: Option<LockManager>,
-    function: &'static str,
-    template: &'static str,
-    keys: Vec<String>,
-) -> Lock {
-    let label = Label {
-        site: Site::Function(function),
-        template: Some(template),
-    };
-    Lock::new(manager.or_else(ambient::manager), label, keys)
-}
+use crate::frame::{Frame, InChain};
+use crate::{Held, Lock, LockError, LockGuard, OnLost};
 
 /// Takes the lock, or enters a hold of the call chain.
-pub async fn enter(mut lock: Lock) -> Result<Entered, LockError> {
+pub(crate) async fn enter(mut lock: Lock) -> Result<Call, LockError> {
     if lock.options.skip {
-        return Ok(Entered::unlocked());
+        return Ok(Call::new());
     }
-    Ok(Entered {
-        guard: acquire(&mut lock, Reentry::Allowed).await?,
-        on_lost: lock.options.on_lost,
-    })
+    let guard = acquire(&mut lock, Reentry::Allowed).await?;
+    let on_lost = lock.options.on_lost;
+    Ok(Call(Ok(Hold { guard, on_lost }).into()))
 }
 
-/// A call that may run its body. Dropping it releases the lock, so it must outlive the body.
+/// One call's lock, or why it has none. It is empty until then, and under `when(false)`.
+/// Dropping it releases the lock, so it must outlive the body.
+#[derive(Debug, Default)]
+pub struct Call(OnceLock<Result<Hold, LockError>>);
+
 #[derive(Debug)]
-pub struct Entered {
+struct Hold {
     guard: LockGuard,
     on_lost: OnLost,
 }
 
-impl Entered {
-    fn unlocked() -> Self {
-        Self {
-            guard: LockGuard {
-                frames: Vec::new(),
-                held: Held::new(Vec::new(), 0, Clock::System),
-                observation: None,
-            },
-            on_lost: OnLost::Finish,
+impl Call {
+    /// A call whose body will [`enter`](Self::enter) by itself.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Takes the lock from inside the future that [`watch`](Self::watch) runs.
+    /// Without the lock it never returns, and `watch` gives that future up.
+    pub fn enter(&self, mut lock: Lock) -> impl Future<Output = ()> {
+        // An `async fn` would hold the lock twice.
+        async move {
+            let on_lost = lock.options.on_lost;
+            let hold = acquire(&mut lock, Reentry::Allowed).await;
+            let hold = hold.map(|guard| Hold { guard, on_lost });
+            if self.0.get_or_init(|| hold).is_err() {
+                return pending().await;
+            }
+            drop(lock);
+            // `watch` polls again at once, now with the hold in the call chain.
+            let mut yielded = false;
+            poll_fn(move |_| match std::mem::replace(&mut yielded, true) {
+                true => Poll::Ready(()),
+                false => Poll::Pending,
+            })
+            .await;
         }
     }
 
     /// The body's view of its lock.
     pub fn held(&self) -> Held {
-        self.guard.held.clone()
+        match self.0.get() {
+            Some(Ok(hold)) => hold.guard.held.clone(),
+            _ => Held::new(Vec::new(), 0, Clock::System),
+        }
     }
 
-    /// Runs the body in the call chain. Gives `None` if a loss cancelled it.
-    pub fn watch<F: Future>(&self, body: F) -> Watch<'_, F> {
+    /// Runs the body in the call chain. Gives `None` if the lock was refused or a loss cancelled it.
+    pub fn watch<F>(&self, body: F) -> Watch<'_, F> {
         Watch {
             body,
             watcher: Watcher {
                 call: self,
+                saw_entry: false,
+                saw_end: false,
                 lost: None,
             },
         }
     }
 
-    /// Releases the lock. An error is a loss that the call must report.
-    pub async fn finish(mut self) -> Result<(), LockError> {
-        let outcome = self.guard.end().await;
-        match self.on_lost {
-            OnLost::Cancel => outcome,
-            OnLost::Finish => Ok(()),
+    /// Releases the lock. An error is a refusal or a loss that the call must report.
+    pub async fn finish(&mut self) -> Result<(), LockError> {
+        match self.0.get_mut() {
+            None => Ok(()),
+            Some(Err(error)) => Err(error.clone()),
+            Some(Ok(hold)) => {
+                let outcome = hold.guard.end().await;
+                match hold.on_lost {
+                    OnLost::Cancel => outcome,
+                    OnLost::Finish => Ok(()),
+                }
+            }
         }
     }
 }
 
 pin_project! {
-    /// The future of [`Entered::watch`]. It holds the body in place, where an `async fn` would
-    /// hold it twice.
+    /// The future of [`Call::watch`]. It holds the body in place, where an `async fn` would hold
+    /// it twice.
     pub struct Watch<'a, F> {
         #[pin]
         body: F,
@@ -92,39 +110,56 @@ pin_project! {
     }
 }
 
-struct Watcher<'a> {
-    call: &'a Entered,
-    /// Made when the body first waits.
-    lost: Option<Pin<Box<dyn Future<Output = ()> + Send + Sync + 'a>>>,
-}
-
 impl<F: Future> Future for Watch<'_, F> {
     type Output = Option<F::Output>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.project();
-        if this.watcher.must_cancel() {
-            return Poll::Ready(None);
+        let mut this = self.project();
+        while let Some(_in_chain) = this.watcher.before_poll() {
+            if let Poll::Ready(output) = this.body.as_mut().poll(cx) {
+                return Poll::Ready(Some(output));
+            }
+            if this.watcher.poll_change(cx).is_pending() {
+                return Poll::Pending;
+            }
         }
-        let _in_chain = Frame::extend_chain(&this.watcher.call.guard.frames);
-        match this.body.poll(cx) {
-            Poll::Ready(output) => Poll::Ready(Some(output)),
-            Poll::Pending => this.watcher.poll_cancel(cx).map(|()| None),
-        }
+        Poll::Ready(None)
     }
 }
 
+struct Watcher<'a> {
+    call: &'a Call,
+    saw_entry: bool,
+    saw_end: bool,
+    /// Made when the body first waits.
+    lost: Option<Pin<Box<dyn Future<Output = ()> + Send + Sync + 'a>>>,
+}
+
 impl Watcher<'_> {
-    fn must_cancel(&self) -> bool {
-        self.call.on_lost == OnLost::Cancel && self.call.guard.held.loss().is_some()
+    /// Puts the hold in the call chain, or gives `None` if the body must not go on.
+    fn before_poll(&mut self) -> Option<InChain> {
+        let Some(entry) = self.call.0.get() else {
+            return Some(Frame::extend_chain(&[]));
+        };
+        self.saw_entry = true;
+        let Hold { guard, on_lost } = entry.as_ref().ok()?;
+        let must_cancel =
+            *on_lost == OnLost::Cancel && (self.saw_end || guard.held.loss().is_some());
+        (!must_cancel).then(|| Frame::extend_chain(&guard.frames))
     }
 
-    fn poll_cancel(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.call.on_lost == OnLost::Finish {
-            return Poll::Pending;
+    /// Ready when [`before_poll`](Self::before_poll) has something new to say.
+    fn poll_change(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        match self.call.0.get() {
+            Some(_) if !self.saw_entry => Poll::Ready(()),
+            Some(Ok(hold)) if hold.on_lost == OnLost::Cancel => {
+                let held = &hold.guard.held;
+                let lost = self.lost.get_or_insert_with(|| Box::pin(held.lost()));
+                let ended = lost.as_mut().poll(cx);
+                self.saw_end = ended.is_ready();
+                ended
+            }
+            _ => Poll::Pending,
         }
-        let held = &self.call.guard.held;
-        let lost = self.lost.get_or_insert_with(|| Box::pin(held.lost()));
-        lost.as_mut().poll(cx)
     }
 }

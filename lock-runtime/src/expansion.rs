@@ -1,3 +1,191 @@
 //! What the attribute's expansion calls. Not part of the public interface.
+//!
+//! Each trait here exists to give one mistake an error in our own words.
 
-pub use crate::call::{Entered, enter, site_lock};
+use std::borrow::Cow;
+use std::fmt::{Display, Write};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+pub use crate::call::Call;
+use crate::observe::Label;
+use crate::store::Site;
+use crate::{Lock, LockError, ambient};
+pub use crate::{LockManager, Mode, OnLost};
+
+/// Starts the builder for an attribute. With no `manager` it uses the scoped or global one.
+pub fn site_lock(
+    manager: Option<LockManager>,
+    function: &'static str,
+    template: &'static str,
+    keys: Vec<String>,
+) -> Lock {
+    let label = Label {
+        site: Site::Function(function),
+        template: Some(template),
+    };
+    Lock::new(manager.or_else(ambient::manager), label, keys)
+}
+
+/// The function's return value, from what [`Call::watch`] and [`Call::finish`] gave.
+pub fn conclude<R>(
+    output: Option<R>,
+    ended: Result<(), LockError>,
+    on_error: impl FnOnce(LockError) -> R,
+) -> R {
+    match (ended, output) {
+        (Err(error), _) => on_error(error),
+        (Ok(()), Some(output)) => output,
+        (Ok(()), None) => unreachable!("`finish` reports whatever made `watch` give up the body"),
+    }
+}
+
+/// The keys of a call, as they are written.
+#[derive(Debug, Default)]
+pub struct Keys {
+    done: Vec<String>,
+    current: String,
+}
+
+impl Keys {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub fn text(&mut self, text: &str) {
+        self.next_part().push_str(text);
+    }
+
+    fn value(&mut self, value: &dyn Display) {
+        write!(self.next_part(), "{value}").expect("a key's `Display` returned an error");
+    }
+
+    fn next_part(&mut self) -> &mut String {
+        if self.current.is_empty() {
+            // Most keys then take one allocation.
+            self.current.reserve(64);
+        }
+        &mut self.current
+    }
+
+    pub fn end_key(&mut self) {
+        self.done.push(std::mem::take(&mut self.current));
+    }
+
+    pub fn into_vec(self) -> Vec<String> {
+        self.done
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` can't be part of a lock key, because it doesn't implement `Display`",
+    label = "a placeholder here has the type `{Self}`",
+    note = "name a field, as in `<user.id>`, or implement `Display`; for an `Option`, pass the value inside it",
+    note = "to lock each item of a collection, write `key = [\"item:<ids..>\"]`"
+)]
+pub trait KeyPart {
+    fn write(&self, keys: &mut Keys);
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Display + ?Sized> KeyPart for T {
+    fn write(&self, keys: &mut Keys) {
+        keys.value(&self);
+    }
+}
+
+/// `Via` is inferred. It counts the pointers on the way, which keeps the impls apart.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a collection, so `<name..>` can't make a key for each item of it",
+    label = "the placeholder with `..` has the type `{Self}`",
+    note = "for a single value, remove the `..`; for an iterator, pass a slice, `Vec` or set instead"
+)]
+pub trait Collection<'a, Via> {
+    type Items: Iterator;
+
+    fn items(&'a self) -> Self::Items;
+}
+
+#[diagnostic::do_not_recommend]
+impl<'a, T: ?Sized + 'a> Collection<'a, ()> for T
+where
+    &'a T: IntoIterator,
+{
+    type Items = <&'a T as IntoIterator>::IntoIter;
+
+    fn items(&'a self) -> Self::Items {
+        self.into_iter()
+    }
+}
+
+macro_rules! collection_behind {
+    ($($pointer:ty $(where T: $bound:path)?),*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<'a, Via, T: Collection<'a, Via> + ?Sized $(+ $bound)?> Collection<'a, (Via,)> for $pointer {
+            type Items = T::Items;
+
+            fn items(&'a self) -> Self::Items {
+                T::items(self)
+            }
+        }
+    )*};
+}
+
+collection_behind!(&T, &mut T, Arc<T>, Rc<T>, Cow<'_, T> where T: ToOwned);
+
+#[diagnostic::on_unimplemented(
+    message = "this function returns `{Self}`, which can't carry a `LockError`",
+    label = "a busy or lost lock has to be reported through this",
+    note = "return `Result<T, E>` where `E` implements `From<LockError>`",
+    note = "or add `or_else = |error| ...` to the attribute, to turn the error into a return value"
+)]
+pub trait CarriesLockError {
+    fn from_lock_error(error: LockError) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, E: From<LockError>> CarriesLockError for Result<T, E> {
+    fn from_lock_error(error: LockError) -> Self {
+        Err(error.into())
+    }
+}
+
+/// Applies the user's `or_else`. The bound gives a closure its argument and return types.
+pub fn or_else<R, F: FnOnce(LockError) -> R>(error: LockError, or_else: F) -> R {
+    or_else(error)
+}
+
+/// Carries `or_else` out of the body's block, where it is made, to outlive it.
+#[derive(Debug)]
+pub struct Fallback<F>(Mutex<Option<F>>);
+
+impl<F> Fallback<F> {
+    #[expect(clippy::new_without_default)]
+    pub fn new() -> Self {
+        Self(Mutex::new(None))
+    }
+
+    pub fn get<R>(&self) -> impl FnOnce(LockError) -> R
+    where
+        F: FnOnce(LockError) -> R,
+    {
+        let or_else = self.0.lock().take();
+        |error| or_else.expect("`or_else` is kept before the lock is asked for")(error)
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`or_else` can use only `Copy` arguments and shared references",
+    label = "this uses an argument that the body owns",
+    note = "it runs after the body and its arguments are dropped; take that argument by `&`, or use `LockError::key`"
+)]
+pub trait OrElse: Sized {
+    fn keep(self, fallback: &Fallback<Self>) {
+        *fallback.0.lock() = Some(self);
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<F: Copy> OrElse for F {}

@@ -34,5 +34,6 @@ pub use guard::LockGuard;
 pub use held::Held;
 pub use info::{Holder, LockInfo};
 pub use lock::Lock;
+pub use lock_macro::distributed_lock;
 pub use manager::LockManager;
 pub use options::{Mode, OnLost};

@@ -145,7 +145,7 @@ impl Lock {
         F: FnOnce(Held) -> Fut,
         Fut: Future,
     {
-        let call = enter(self).await?;
+        let mut call = enter(self).await?;
         let output = call.watch(body(call.held())).await;
         call.finish().await?;
         Ok(output.expect("only a loss cancels the body, and `finish` has reported it"))

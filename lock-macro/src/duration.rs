@@ -1,0 +1,53 @@
+//! Durations as people type them.
+
+use std::time::Duration;
+
+/// Reads `"500ms"`, `"1.5s"`, `"2 min"` or `"1m 30S"`. An error says what to write instead.
+pub fn parse(text: &str) -> Result<Duration, String> {
+    let words = words(text);
+    let is_number = |word: &str| word.starts_with(|c: char| c.is_ascii_digit());
+    for (index, &word) in words.iter().enumerate() {
+        let unit = words.get(index + 1).copied();
+        if !is_number(word) || words == ["0"] {
+            continue;
+        }
+        if unit.is_none_or(is_number) {
+            return Err(format!(
+                "`{word}` has no unit; write \"{word}s\" for seconds or \"{word}ms\" for milliseconds"
+            ));
+        }
+        if unit == Some("M") {
+            return Err(format!(
+                "`M` could be minutes or months; write \"{word}m\" for minutes"
+            ));
+        }
+    }
+    humantime::parse_duration(&text.trim().to_lowercase()).map_err(|error| match error {
+        humantime::DurationError::UnknownUnit { unit, .. } => {
+            format!("`{unit}` is not a unit of time; write `ms`, `s`, `m`, `h` or `d`")
+        }
+        humantime::DurationError::NumberOverflow => {
+            format!("{text:?} is out of range; write a duration such as \"30s\"")
+        }
+        _ => format!(
+            "{text:?} is not a duration; write a number and a unit, \
+             such as \"500ms\", \"1.5s\" or \"1m 30s\""
+        ),
+    })
+}
+
+/// Splits at white space, and where a number meets its unit.
+fn words(text: &str) -> Vec<&str> {
+    let in_number = |c: char| c.is_ascii_digit() || c == '.';
+    let mut words = Vec::new();
+    for mut rest in text.split_whitespace() {
+        while !rest.is_empty() {
+            let is_number = rest.starts_with(in_number);
+            let end = rest.find(|c| in_number(c) != is_number);
+            let (word, after) = rest.split_at(end.unwrap_or(rest.len()));
+            words.push(word);
+            rest = after;
+        }
+    }
+    words
+}

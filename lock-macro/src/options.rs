@@ -1,0 +1,314 @@
+//! The attribute's options, each read and checked by itself.
+
+use std::time::Duration;
+
+use proc_macro2::{Span, TokenStream, TokenTree};
+use quote::ToTokens;
+use syn::ext::IdentExt;
+use syn::parse::{Parse, ParseStream};
+use syn::{Error, Expr, Ident, Lit, LitStr, Path, Result, Token};
+
+use crate::duration;
+use crate::template::Template;
+use crate::validation::nearest;
+
+/// Each option with an example of its value, and what other lock libraries call it.
+const OPTIONS: [(&str, &str, &[&str]); 14] = [
+    ("key", "\"lock:order:<id>\"", &["name", "value"]),
+    (
+        "lease",
+        "\"30s\"",
+        &["ttl", "expire", "expiry", "lease_time"],
+    ),
+    (
+        "wait",
+        "\"5s\"",
+        &["timeout", "wait_time", "acquire_timeout"],
+    ),
+    ("renew", "false", &["watchdog", "auto_renew"]),
+    ("max_hold", "\"2m\"", &["lock_at_most_for"]),
+    ("min_hold", "\"1m\"", &["lock_at_least_for"]),
+    ("on_lost", "\"finish\"", &[]),
+    ("guard", "held", &[]),
+    ("manager", "self.locks", &["client"]),
+    ("or_else", "|error| ...", &["fallback", "on_error"]),
+    ("when", "!dry_run", &["condition", "if"]),
+    ("mode", "\"read\"", &["lock_type"]),
+    ("permits", "3", &["semaphore"]),
+    ("crate", "my_locks", &[]),
+];
+
+#[derive(Default)]
+pub struct Options {
+    /// The names of those given, in order.
+    pub given: Vec<Ident>,
+    pub keys: Vec<Template>,
+    pub keys_are_listed: bool,
+    pub lease: Option<Time>,
+    pub wait: Option<Time>,
+    pub renew: Option<Expr>,
+    pub max_hold: Option<Time>,
+    pub min_hold: Option<Time>,
+    /// A variant of `OnLost`.
+    pub on_lost: Option<Ident>,
+    pub guard: Option<Ident>,
+    pub manager: Option<Expr>,
+    pub or_else: Option<Expr>,
+    pub when: Option<Expr>,
+    /// A variant of `Mode`.
+    pub mode: Option<Ident>,
+    pub permits: Option<Expr>,
+    pub runtime: Option<Path>,
+}
+
+pub enum Time {
+    Literal(Duration, Span),
+    Computed(Box<Expr>),
+}
+
+impl Parse for Options {
+    fn parse(input: ParseStream) -> Result<Self> {
+        let mut options = Self::default();
+        while !input.is_empty() {
+            let setting = Setting::parse(input, &options.given)?;
+            options.given.push(setting.name.clone());
+            options.set(&setting)?;
+        }
+        if options.keys.is_empty() {
+            let message = "the lock needs a key; add `key = \"lock:order:<id>\"`, \
+                           where `id` is an argument";
+            return Err(Error::new(Span::call_site(), message));
+        }
+        Ok(options)
+    }
+}
+
+impl Options {
+    fn set(&mut self, setting: &Setting) -> Result<()> {
+        match &*setting.name.to_string() {
+            "key" => (self.keys, self.keys_are_listed) = setting.keys()?,
+            "lease" => self.lease = Some(setting.time()?),
+            "wait" => self.wait = Some(setting.time()?),
+            "renew" => self.renew = Some(setting.condition()?),
+            "max_hold" => self.max_hold = Some(setting.time()?),
+            "min_hold" => self.min_hold = Some(setting.time()?),
+            "on_lost" => self.on_lost = Some(setting.variant(["Cancel", "Finish"])?),
+            "guard" => self.guard = Some(setting.identifier()?),
+            "manager" => self.manager = Some(setting.expression()?),
+            "or_else" => self.or_else = Some(setting.expression()?),
+            "when" => self.when = Some(setting.condition()?),
+            "mode" => self.mode = Some(setting.variant(["Read", "Write"])?),
+            "permits" => self.permits = Some(setting.permits()?),
+            _ => self.runtime = Some(setting.path()?),
+        }
+        Ok(())
+    }
+
+    /// The name after `guard =`, even among options that don't parse.
+    pub fn find_guard(options: &TokenStream) -> Option<Ident> {
+        let tokens = Vec::from_iter(options.clone());
+        tokens.windows(3).find_map(|window| match window {
+            [TokenTree::Ident(name), TokenTree::Punct(_), guard] if name == "guard" => {
+                let guard = guard.to_token_stream();
+                let quoted = || syn::parse2::<LitStr>(guard.clone())?.parse();
+                syn::parse2(guard.clone()).or_else(|_| quoted()).ok()
+            }
+            _ => None,
+        })
+    }
+}
+
+/// One `name = value` with a known name.
+struct Setting {
+    name: Ident,
+    example: &'static str,
+    value: Expr,
+}
+
+impl Setting {
+    fn parse(input: ParseStream, given: &[Ident]) -> Result<Self> {
+        if let Ok(key) = input.fork().parse::<LitStr>() {
+            let message = format!("options have names; write `key = {}`", key.token());
+            return Err(Error::new(key.span(), message));
+        }
+        let name = input.call(Ident::parse_any).map_err(|error| {
+            Error::new(error.span(), "expected an option, like `wait = \"5s\"`")
+        })?;
+        let Some(&(_, example, _)) = OPTIONS.iter().find(|(known, ..)| name == known) else {
+            return Err(unknown_option(&name));
+        };
+        if given.contains(&name) {
+            let fix = match name == "key" {
+                true => "list the keys in one: `key = [\"a:<a>\", \"b:<b>\"]`",
+                false => "remove one",
+            };
+            let message = format!("`{name}` is given twice; {fix}");
+            return Err(Error::new(name.span(), message));
+        }
+        let malformed = |span| Error::new(span, format!("write this as `{name} = {example}`"));
+        if input.parse::<Token![=]>().is_err() || input.is_empty() || input.peek(Token![,]) {
+            return Err(malformed(name.span()));
+        }
+        let start = input.span();
+        let value = input.parse().map_err(|error| match name == "key" {
+            true => malformed(start),
+            false => error,
+        })?;
+        if !input.is_empty() && input.parse::<Token![,]>().is_err() {
+            return Err(match input.peek2(Token![=]) {
+                true => input.error("expected a comma before this option"),
+                false => malformed(input.span()),
+            });
+        }
+        Ok(Self {
+            name,
+            example,
+            value,
+        })
+    }
+
+    fn error(&self, message: impl std::fmt::Display) -> Error {
+        Error::new_spanned(&self.value, message)
+    }
+
+    fn expected(&self, what: &str) -> Error {
+        let Self { name, example, .. } = self;
+        self.error(format!("`{name}` takes {what}, as in `{name} = {example}`"))
+    }
+
+    fn keys(&self) -> Result<(Vec<Template>, bool)> {
+        let template = |key: &Expr| match literal(key) {
+            Some(Lit::Str(key)) => Template::new(key.clone()),
+            _ => Err(Error::new_spanned(
+                key,
+                "a key is a string literal, such as \"lock:order:<id>\"; \
+                 for one that is computed, pass it as an argument and write \"<key>\"",
+            )),
+        };
+        match ungroup(&self.value) {
+            Expr::Array(list) if list.elems.is_empty() => {
+                Err(self.error("the list of keys is empty; write at least one"))
+            }
+            Expr::Array(list) => Ok((
+                list.elems.iter().map(template).collect::<Result<_>>()?,
+                true,
+            )),
+            key => Ok((vec![template(key)?], false)),
+        }
+    }
+
+    fn time(&self) -> Result<Time> {
+        let name = &self.name;
+        let (number, unit) = match literal(&self.value) {
+            None => return Ok(Time::Computed(Box::new(self.value.clone()))),
+            Some(Lit::Str(text)) => {
+                return Ok(Time::Literal(self.duration(&text.value())?, text.span()));
+            }
+            Some(Lit::Int(number)) => (number.base10_digits(), number.suffix()),
+            Some(Lit::Float(number)) => (number.base10_digits(), number.suffix()),
+            Some(_) => return Err(self.expected("a duration")),
+        };
+        let text = format!("{number}{unit}");
+        self.duration(&text)?;
+        Err(self.error(format!(
+            "a duration goes in quotes; write `{name} = \"{text}\"`"
+        )))
+    }
+
+    fn duration(&self, text: &str) -> Result<Duration> {
+        if !text.trim().eq_ignore_ascii_case("forever") {
+            return duration::parse(text).map_err(|message| self.error(message));
+        }
+        Err(self.error(match &*self.name.to_string() {
+            "wait" => return Ok(Duration::MAX),
+            "lease" => {
+                "a lease is how long the lock outlives a dead holder, and is renewed for as long \
+                 as the body runs; write a duration such as \"30s\""
+            }
+            "max_hold" => "a hold has no limit by default; remove `max_hold`",
+            _ => "only `wait` can be \"forever\"; write a duration of up to \"30d\"",
+        }))
+    }
+
+    fn variant(&self, variants: [&str; 2]) -> Result<Ident> {
+        let [first, second] = variants.map(str::to_lowercase);
+        if let Some(Lit::Str(text)) = literal(&self.value)
+            && let Some(variant) = variants
+                .iter()
+                .find(|variant| variant.eq_ignore_ascii_case(text.value().trim()))
+        {
+            return Ok(Ident::new(variant, Span::call_site()));
+        }
+        let name = &self.name;
+        Err(self.error(format!(
+            "write `{name} = \"{first}\"` or `{name} = \"{second}\"`"
+        )))
+    }
+
+    fn expression(&self) -> Result<Expr> {
+        match literal(&self.value) {
+            Some(Lit::Str(_)) => Err(self.expected("Rust code with no quotes")),
+            _ => Ok(self.value.clone()),
+        }
+    }
+
+    fn condition(&self) -> Result<Expr> {
+        match literal(&self.value) {
+            None | Some(Lit::Bool(_)) => Ok(self.value.clone()),
+            Some(_) => Err(self.expected("a `bool` with no quotes")),
+        }
+    }
+
+    fn permits(&self) -> Result<Expr> {
+        let is_negative = matches!(ungroup(&self.value), Expr::Unary(negated)
+            if matches!(negated.op, syn::UnOp::Neg(_)));
+        match literal(&self.value) {
+            None if !is_negative => Ok(self.value.clone()),
+            Some(Lit::Int(n)) if n.base10_parse::<u32>().is_ok_and(|n| n > 0) => {
+                Ok(self.value.clone())
+            }
+            _ => Err(self.expected("a `u32` of at least 1")),
+        }
+    }
+
+    fn identifier(&self) -> Result<Ident> {
+        syn::parse2(self.value.to_token_stream())
+            .map_err(|_| self.expected("the name of a new variable"))
+    }
+
+    fn path(&self) -> Result<Path> {
+        let path = match literal(&self.value) {
+            Some(Lit::Str(quoted)) => quoted.parse(),
+            _ => syn::parse2(self.value.to_token_stream()),
+        };
+        path.map_err(|_| self.expected("the path of the `lock_runtime` crate"))
+    }
+}
+
+fn unknown_option(name: &Ident) -> Error {
+    let typed = name.to_string();
+    let known = OPTIONS.iter().map(|(known, ..)| *known);
+    let by_alias = OPTIONS
+        .iter()
+        .find(|(.., aliases)| nearest(&typed, aliases.iter().copied()).is_some());
+    let fix = match nearest(&typed, known.clone()).or(by_alias.map(|(known, ..)| *known)) {
+        Some(known) => format!("did you mean `{known}`?"),
+        None => format!("the options are {}", Vec::from_iter(known).join(", ")),
+    };
+    Error::new(name.span(), format!("unknown option `{name}`; {fix}"))
+}
+
+/// Looks through the invisible group around a `macro_rules!` fragment.
+fn ungroup(expr: &Expr) -> &Expr {
+    match expr {
+        Expr::Group(group) => ungroup(&group.expr),
+        expr => expr,
+    }
+}
+
+fn literal(expr: &Expr) -> Option<&Lit> {
+    match ungroup(expr) {
+        Expr::Lit(literal) => Some(&literal.lit),
+        _ => None,
+    }
+}
