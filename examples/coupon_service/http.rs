@@ -1,0 +1,63 @@
+//! The routes, and the status of each error.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use lock_runtime::LockError;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::coupons::{CouponError, Coupons, Stock};
+
+type Service = State<Arc<dyn Coupons>>;
+type Reply = Result<(StatusCode, Json<Stock>), CouponError>;
+
+#[derive(Deserialize)]
+struct NewCoupon {
+    stock: u32,
+}
+
+pub fn routes(coupons: Arc<dyn Coupons>) -> Router {
+    Router::new()
+        .route("/coupons/{coupon}", get(show).put(create))
+        .route("/coupons/{coupon}/claims/{user}", post(claim))
+        .with_state(coupons)
+}
+
+async fn create(coupons: Service, Path(id): Path<i64>, Json(new): Json<NewCoupon>) -> Reply {
+    Ok((StatusCode::CREATED, Json(coupons.create(id, new.stock).await?)))
+}
+
+async fn show(coupons: Service, Path(id): Path<i64>) -> Reply {
+    Ok((StatusCode::OK, Json(coupons.stock(id).await?)))
+}
+
+async fn claim(coupons: Service, Path((id, user)): Path<(i64, i64)>) -> Reply {
+    Ok((StatusCode::CREATED, Json(coupons.claim(id, user).await?)))
+}
+
+impl IntoResponse for CouponError {
+    fn into_response(self) -> Response {
+        let (status, name) = match &self {
+            Self::NotFound => (StatusCode::NOT_FOUND, "not_found"),
+            Self::Exists => (StatusCode::CONFLICT, "exists"),
+            Self::SoldOut => (StatusCode::GONE, "sold_out"),
+            Self::AlreadyClaimed => (StatusCode::FORBIDDEN, "already_claimed"),
+            Self::Fenced => (StatusCode::CONFLICT, "fenced"),
+            Self::Lock(LockError::Busy { .. }) => (StatusCode::CONFLICT, "busy"),
+            Self::Lock(LockError::Unavailable { .. } | LockError::ShutDown { .. }) => {
+                (StatusCode::SERVICE_UNAVAILABLE, "unavailable")
+            }
+            Self::Lock(_) | Self::Database(_) => (StatusCode::INTERNAL_SERVER_ERROR, "internal"),
+        };
+        // The details name hosts and processes: they are for the log, not for the client.
+        if status.is_server_error() {
+            tracing::error!(error = %self, "request failed");
+        }
+        (status, Json(json!({ "error": name }))).into_response()
+    }
+}

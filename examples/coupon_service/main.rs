@@ -1,0 +1,106 @@
+//! A coupon service on axum and SQL, safe to run as several instances. The lock is in coupons.rs.
+//!
+//! ```text
+//! cargo run --example coupon_service --features service
+//! curl -X PUT localhost:3000/coupons/1 --json '{"stock": 100}'
+//! curl -X POST localhost:3000/coupons/1/claims/42
+//! ```
+
+#[path = "../common/mod.rs"]
+mod common;
+mod coupons;
+mod http;
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use clap::Parser;
+use humantime::parse_duration;
+use sqlx::any::AnyPoolOptions;
+use tokio::net::TcpListener;
+
+use coupons::SqlCoupons;
+
+const GRACE: Duration = Duration::from_secs(10);
+
+/// Serves coupon claims over HTTP. Several instances need the same REDIS_URL and database.
+#[derive(Parser)]
+#[command(name = "coupon_service")]
+struct Args {
+    /// The address to serve on
+    #[arg(long, default_value = "127.0.0.1:3000")]
+    listen: SocketAddr,
+    /// postgres://... or sqlite:FILE?mode=rwc [default: a temporary SQLite file]
+    #[arg(long, env = "DATABASE_URL", hide_env_values = true)]
+    database_url: Option<String>,
+    /// How long a coupon stays locked after an instance dies
+    #[arg(long, default_value = "30s", value_parser = parse_duration)]
+    lease: Duration,
+    /// How long a claim waits for its turn before it is answered with 409
+    #[arg(long, default_value = "5s", value_parser = parse_duration)]
+    wait: Duration,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    common::exit_code(serve(Args::parse()).await)
+}
+
+async fn serve(args: Args) -> Result<()> {
+    let locks = common::set_up_locks().await?;
+    let scratch = tempfile::tempdir()?;
+    let sqlite = || format!("sqlite:{}/coupons.sqlite?mode=rwc", scratch.path().display());
+    sqlx::any::install_default_drivers();
+    let database = AnyPoolOptions::new()
+        .acquire_timeout(Duration::from_secs(10))
+        .connect(&args.database_url.unwrap_or_else(sqlite))
+        .await
+        .map_err(|error| anyhow!("can't open the database: {error}"))?;
+    let coupons = SqlCoupons {
+        database: database.clone(),
+        locks: locks.clone(),
+        lease: args.lease,
+        wait: args.wait,
+    };
+    coupons.create_tables().await?;
+
+    let stop = stop_signal()?;
+    let listener = TcpListener::bind(args.listen).await;
+    let listener = listener.map_err(|error| anyhow!("can't listen on {}: {error}", args.listen))?;
+    println!("listening on {}", listener.local_addr()?);
+    axum::serve(listener, http::routes(Arc::new(coupons)))
+        .with_graceful_shutdown(async move {
+            stop.await;
+            // Waiting claims are answered with 503 at once, and running ones may finish.
+            locks.shutdown(GRACE).await;
+        })
+        .await?;
+    database.close().await;
+    println!("stopped");
+    Ok(())
+}
+
+#[cfg(unix)]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+#[cfg(windows)]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(async move {
+        interrupt.recv().await;
+    })
+}
