@@ -4,6 +4,7 @@
 
 mod cluster;
 mod port;
+mod postgres;
 mod process;
 mod proxy;
 mod sentinel;
@@ -12,6 +13,7 @@ mod wait;
 
 pub use cluster::Cluster;
 pub use port::Port;
+pub use postgres::Postgres;
 pub use process::Process;
 pub use proxy::Proxy;
 pub use sentinel::Sentinel;
