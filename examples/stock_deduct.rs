@@ -60,7 +60,11 @@ async fn buy(warehouse: &Warehouse, buyer: &str) -> Result<(), LockError> {
 async fn run() -> anyhow::Result<()> {
     common::set_up_locks().await?;
     let shelf = &Warehouse { stock: 5.into() };
-    tokio::try_join!(buy(shelf, "buyer 1"), buy(shelf, "buyer 2"), buy(shelf, "buyer 3"))?;
+    tokio::try_join!(
+        buy(shelf, "buyer 1"),
+        buy(shelf, "buyer 2"),
+        buy(shelf, "buyer 3")
+    )?;
     Ok(())
 }
 

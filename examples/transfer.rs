@@ -66,7 +66,9 @@ async fn run(args: Args) -> Result<()> {
     locks.shutdown(Duration::ZERO).await;
 
     let sql = "SELECT sum(balance) FROM accounts";
-    let total: u32 = bank.call(|db| db.query_row(sql, [], |row| row.get(0))).await?;
+    let total: u32 = bank
+        .call(|db| db.query_row(sql, [], |row| row.get(0)))
+        .await?;
     println!("made {made} transfers; the accounts hold {total} in all");
     anyhow::ensure!(total == 10_000, "the total has changed");
     Ok(())

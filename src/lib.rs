@@ -1,1 +1,12 @@
 //! The examples, end-to-end tests and benchmarks of `lock-runtime`.
+
+/// The Rust in these pages is compiled and run as tests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../docs/observability.md")]
+    struct Observability;
+    #[doc = include_str!("../docs/operating.md")]
+    struct Operating;
+    #[doc = include_str!("../docs/testing.md")]
+    struct Testing;
+}

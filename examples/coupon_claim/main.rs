@@ -59,17 +59,30 @@ async fn compare(args: &Args) -> Result<()> {
     };
     shop.create_tables().await?;
 
-    let Args { stock, users, workers, .. } = *args;
+    let Args {
+        stock,
+        users,
+        workers,
+        ..
+    } = *args;
     let claims = u64::from(users) * CLAIMS_PER_USER;
     let kind = common::redis_url().map_or("tasks", |_| "processes");
-    println!("{claims} claims by {users} users on a stock of {stock}, from {workers} worker {kind}\n");
+    println!(
+        "{claims} claims by {users} users on a stock of {stock}, from {workers} worker {kind}\n"
+    );
     println!("                  issued  oversold  users over limit  stock left  gave up  seconds");
     rush(args, &shop, &path, false).await?;
     let locked = rush(args, &shop, &path, true).await?;
 
     ensure!(locked.issued <= stock, "the locked run oversold");
-    ensure!(locked.users_over_limit == 0, "the locked run let a user pass the limit");
-    ensure!(locked.stock_left == stock - locked.issued, "the locked run miscounted the stock");
+    ensure!(
+        locked.users_over_limit == 0,
+        "the locked run let a user pass the limit"
+    );
+    ensure!(
+        locked.stock_left == stock - locked.issued,
+        "the locked run miscounted the stock"
+    );
     println!("\nWith the lock, nothing was oversold and no user passed the limit.");
     Ok(())
 }
@@ -105,7 +118,11 @@ async fn rush(args: &Args, shop: &Shop, database: &Path, locked: bool) -> Result
     let seconds = started.elapsed().as_secs_f64();
 
     let audit = shop.audit(coupon_id).await?;
-    let Audit { issued, users_over_limit: over, stock_left: left } = audit;
+    let Audit {
+        issued,
+        users_over_limit: over,
+        stock_left: left,
+    } = audit;
     let oversold = issued.saturating_sub(args.stock);
     println!("{title:16}{issued:8}{oversold:10}{over:18}{left:12}{gave_up:9}{seconds:9.2}");
     Ok(audit)

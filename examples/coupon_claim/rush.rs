@@ -71,7 +71,10 @@ pub async fn in_processes(shares: &[Share]) -> Result<u64> {
 pub async fn work(share: &str) -> Result<()> {
     let share: Share = serde_json::from_str(share)?;
     println!("ready");
-    let go = BufReader::new(tokio::io::stdin()).lines().next_line().await?;
+    let go = BufReader::new(tokio::io::stdin())
+        .lines()
+        .next_line()
+        .await?;
     go.context("the rush was called off")?;
     println!("{}", share.claim_all().await?);
     Ok(())

@@ -131,7 +131,13 @@ impl Shop {
 
     pub async fn add_coupon(&self, id: u64, offer: Offer) -> rusqlite::Result<()> {
         let sql = "INSERT INTO coupons VALUES (?1, ?2, ?3, unixepoch() + ?4, unixepoch() + ?5)";
-        let row = (id, offer.stock, offer.per_user, offer.opens_in, offer.closes_in);
+        let row = (
+            id,
+            offer.stock,
+            offer.per_user,
+            offer.opens_in,
+            offer.closes_in,
+        );
         let write = self.database.call(move |db| db.execute(sql, row));
         write.await.map(drop)
     }

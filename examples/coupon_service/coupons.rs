@@ -109,7 +109,11 @@ impl Coupons for SqlCoupons {
             return Err(CouponError::Fenced);
         }
         let record = sqlx::query("INSERT INTO claims VALUES ($1, $2)");
-        record.bind(coupon_id).bind(user_id).execute(&mut *tx).await?;
+        record
+            .bind(coupon_id)
+            .bind(user_id)
+            .execute(&mut *tx)
+            .await?;
         // Inside the body: the next holder must see this.
         tx.commit().await?;
         Ok(Stock { left })

@@ -29,7 +29,10 @@ pub fn routes(coupons: Arc<dyn Coupons>) -> Router {
 }
 
 async fn create(coupons: Service, Path(id): Path<i64>, Json(new): Json<NewCoupon>) -> Reply {
-    Ok((StatusCode::CREATED, Json(coupons.create(id, new.stock).await?)))
+    Ok((
+        StatusCode::CREATED,
+        Json(coupons.create(id, new.stock).await?),
+    ))
 }
 
 async fn show(coupons: Service, Path(id): Path<i64>) -> Reply {

@@ -46,14 +46,21 @@ struct Args {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .init();
     common::exit_code(serve(Args::parse()).await)
 }
 
 async fn serve(args: Args) -> Result<()> {
     let locks = common::set_up_locks().await?;
     let scratch = tempfile::tempdir()?;
-    let sqlite = || format!("sqlite:{}/coupons.sqlite?mode=rwc", scratch.path().display());
+    let sqlite = || {
+        format!(
+            "sqlite:{}/coupons.sqlite?mode=rwc",
+            scratch.path().display()
+        )
+    };
     sqlx::any::install_default_drivers();
     let database = AnyPoolOptions::new()
         .acquire_timeout(Duration::from_secs(10))
