@@ -1,0 +1,1 @@
+"""The benchmark behind scripts/bench. docs/benchmarks.md describes its method."""

@@ -1,0 +1,97 @@
+"""Builds and runs the programs that speak the line protocol of benches/README.md."""
+
+import functools
+import os
+import select
+import shutil
+import subprocess
+from pathlib import Path
+
+from .plan import Language
+
+ROOT = Path(__file__).resolve().parents[2]
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
+WORK = ROOT / "target" / "peers"
+REDISSON = "4.8.0"
+PATIENCE_S = 120
+
+
+class BenchError(Exception):
+    """A run that cannot give figures."""
+
+
+def output_of(*command: str, cwd: Path = ROOT) -> str:
+    if not shutil.which(command[0]):
+        raise BenchError(
+            f"{command[0]} is missing; install it, or leave its part out (--help)"
+        )
+    done = subprocess.run(
+        command, cwd=cwd, stdout=subprocess.PIPE, text=True, check=False
+    )
+    if done.returncode:
+        raise BenchError(f"failed: {' '.join(command)}")
+    return done.stdout.strip()
+
+
+@functools.cache
+def build(language: Language) -> list[str]:
+    """Returns the command that starts the driver."""
+    if language == "rust":
+        output_of("cargo", "build", "--release", "--package", "lock-bench")
+        return [str(TARGET / "release" / "lock-bench")]
+    if language == "go":
+        output_of(
+            "go", "build", "-o", str(WORK / "go-driver"), cwd=ROOT / "benches" / "go"
+        )
+        return [str(WORK / "go-driver")]
+    class_path = output_of(str(ROOT / "benches" / "java" / "build"), REDISSON)
+    return ["java", "-Xms1g", "-XX:+UseParallelGC", "-cp", class_path, "Driver"]
+
+
+class Driver:
+    def __init__(self, language: Language) -> None:
+        self.language = language
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(build(language), stdin=pipe, stdout=pipe)
+        assert self.process.stdin and self.process.stdout
+        self.commands, self.replies = self.process.stdin, self.process.stdout
+
+    def send(self, *words: object) -> None:
+        self.commands.write(" ".join(map(str, words)).encode() + b"\n")
+        self.commands.flush()
+
+    def expect(self, word: str) -> list[int]:
+        """The numbers in the next reply, which must start with `word`."""
+        ready = select.select([self.replies], [], [], PATIENCE_S)[0]
+        reply = self.replies.readline().decode().split() if ready else []
+        if reply[:2] != ["=", word]:
+            got = " ".join(reply) or "no reply"
+            raise BenchError(
+                f"expected {word!r} from the {self.language} driver, but got: {got}"
+            )
+        return [int(number) for number in reply[2:]]
+
+    def open(self, setting: str, port: int, clients: int) -> None:
+        self.send("open", setting, f"redis://127.0.0.1:{port}", clients)
+        self.expect("opened")
+
+    def close(self) -> None:
+        self.send("close")
+        self.expect("closed")
+
+    def resident_bytes(self) -> int:
+        pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
+        return int(pages) * os.sysconf("SC_PAGE_SIZE")
+
+    def cpu_seconds(self) -> float:
+        fields = (
+            Path(f"/proc/{self.process.pid}/stat")
+            .read_text()
+            .rpartition(")")[2]
+            .split()
+        )
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.wait()

@@ -1,0 +1,76 @@
+"""The one Redis of a run."""
+
+import os
+import shutil
+import socket
+import statistics
+import subprocess
+import time
+
+from .drivers import WORK, BenchError
+
+
+class Connection:
+    """Enough of a client for commands whose reply is one string."""
+
+    def __init__(self, port: int) -> None:
+        self.socket = socket.create_connection(("127.0.0.1", port), timeout=30)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.replies = self.socket.makefile("rb")
+
+    def ask(self, command: str) -> str:
+        self.socket.sendall(command.encode() + b"\r\n")
+        line = self.replies.readline().decode().strip()
+        if line.startswith("$"):
+            return self.replies.read(int(line[1:]) + 2).decode()
+        if not line.startswith("+"):
+            raise BenchError(f"Redis answered {command} with {line!r}")
+        return line[1:]
+
+    def round_trip_us(self) -> float:
+        times = []
+        for _ in range(300):
+            began = time.perf_counter()
+            self.ask("PING")
+            times.append(time.perf_counter() - began)
+        return statistics.median(times) * 1e6
+
+
+class Redis:
+    def __init__(self) -> None:
+        program = os.environ.get("REDIS_SERVER", "redis-server")
+        if not shutil.which(program):
+            raise BenchError(
+                f"{program} is missing; install Redis, or set REDIS_SERVER"
+            )
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port: int = probe.getsockname()[1]
+        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        self.process = subprocess.Popen(
+            [program, *options], cwd=WORK, stdout=subprocess.DEVNULL
+        )
+        for _ in range(200):
+            try:
+                self.connection = Connection(self.port)
+                return
+            except ConnectionRefusedError:
+                time.sleep(0.05)
+        self.stop()
+        raise BenchError(f"{program} did not start")
+
+    def info(self, section: str) -> dict[str, str]:
+        lines = self.connection.ask(f"INFO {section}").splitlines()
+        return dict(line.split(":", 1) for line in lines if ":" in line)
+
+    def cpu_seconds(self) -> float:
+        cpu = self.info("cpu")
+        return float(cpu["used_cpu_sys"]) + float(cpu["used_cpu_user"])
+
+    def calls(self, commands: list[str]) -> int:
+        stats = self.info("commandstats")
+        lines = [stats.get(f"cmdstat_{command}", "calls=0") for command in commands]
+        return sum(int(line.split(",")[0].removeprefix("calls=")) for line in lines)
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.wait()

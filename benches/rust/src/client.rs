@@ -1,0 +1,77 @@
+//! One client of a contender, with connections of its own.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use lock_runtime::{LockError, LockManager, distributed_lock};
+use redis::IntoConnectionInfo;
+use redis::aio::MultiplexedConnection;
+use redis::io::tcp::TcpSettings;
+
+const LEASE: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub enum Client {
+    Ours(LockManager),
+    Rslock(rslock::LockManager),
+    Floor(MultiplexedConnection),
+}
+
+#[distributed_lock(key = "<key>", lease = "30s", wait = "1m", manager = locks)]
+pub async fn with_attribute<T>(
+    locks: &LockManager,
+    key: &str,
+    body: impl Future<Output = T>,
+) -> Result<T, LockError> {
+    Ok(body.await)
+}
+
+impl Client {
+    pub async fn connect(setting: &str, url: &str) -> Result<Self> {
+        let no_delay = TcpSettings::default().set_nodelay(true);
+        let redis = redis::Client::open(url.into_connection_info()?.set_tcp_settings(no_delay))?;
+        let rslock = |retry_millis| {
+            let mut manager = rslock::LockManager::from_clients(vec![redis.clone()]);
+            if let Some(millis) = retry_millis {
+                manager.set_retry(u32::MAX, Duration::from_millis(millis));
+            }
+            Self::Rslock(manager)
+        };
+        Ok(match setting {
+            "ours" => Self::Ours(LockManager::connect(url).await?),
+            "floor" => Self::Floor(redis.get_multiplexed_async_connection().await?),
+            "rslock" => rslock(None),
+            "rslock-5ms" => rslock(Some(5)),
+            "rslock-1ms" => rslock(Some(1)),
+            _ => bail!("unknown setting {setting}"),
+        })
+    }
+
+    pub fn manager(&self) -> Result<LockManager> {
+        match self {
+            Self::Ours(locks) => Ok(locks.clone()),
+            _ => bail!("only lock-runtime runs this workload"),
+        }
+    }
+
+    /// Waits for the lock, runs `body`, and awaits the release.
+    pub async fn locked<T>(&mut self, key: &str, body: impl Future<Output = T>) -> Result<T> {
+        match self {
+            Self::Ours(locks) => Ok(with_attribute(locks, key, body).await?),
+            Self::Rslock(manager) => {
+                let lock = manager.acquire_no_guard(key, LEASE).await?;
+                let output = body.await;
+                manager.unlock(&lock).await;
+                Ok(output)
+            }
+            Self::Floor(redis) => {
+                let mut set = redis::cmd("SET");
+                set.arg(key).arg(&["1", "NX", "PX", "30000"]);
+                ensure!(set.query_async::<bool>(redis).await?, "{key} is taken");
+                let output = body.await;
+                redis::cmd("DEL").arg(key).exec_async(redis).await?;
+                Ok(output)
+            }
+        }
+    }
+}
