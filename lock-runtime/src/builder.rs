@@ -78,6 +78,24 @@ impl LockManagerBuilder {
         self
     }
 
+    /// Trusts the certificates in this PEM text, in place of the system's, for a `rediss://` URL.
+    #[cfg(feature = "tls")]
+    pub fn tls_ca(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.tls.ca = Some(pem.into());
+        self
+    }
+
+    /// Presents this certificate chain and private key, both PEM text, to a server that asks.
+    #[cfg(feature = "tls")]
+    pub fn tls_identity(
+        mut self,
+        certificate_pem: impl Into<Vec<u8>>,
+        key_pem: impl Into<Vec<u8>>,
+    ) -> Self {
+        self.tls.identity = Some((certificate_pem.into(), key_pem.into()));
+        self
+    }
+
     /// Checks the settings, reaches the server and starts the watchdog thread.
     ///
     /// # Errors

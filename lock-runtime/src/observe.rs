@@ -139,3 +139,14 @@ pub(crate) fn trouble(key: &str, trouble: &Trouble) {
         }
     }
 }
+
+pub(crate) fn evictable(server: &dyn std::fmt::Display, policy: &str) {
+    warn!(
+        target: TARGET, %server, ?policy,
+        "Redis may evict held locks when it is full; set maxmemory-policy to noeviction",
+    );
+}
+
+pub(crate) fn notices_refused(error: &dyn std::fmt::Display) {
+    tracing::info!(target: TARGET, %error, "can't subscribe to notices; waiters will poll");
+}

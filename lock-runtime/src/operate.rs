@@ -98,6 +98,11 @@ impl LockManager {
         }
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) fn primaries(&self) -> Vec<crate::store::redis::node::Node> {
+        self.engine().store.nodes()
+    }
+
     async fn ask(&self, key: &str, op: Op) -> Result<Reply, LockError> {
         check_key(key).map_err(|reason| LockError::refused(None, reason))?;
         let request = self.request(&self.full_key(key), op);

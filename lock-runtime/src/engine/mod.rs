@@ -24,7 +24,7 @@ const CHUNK: usize = 256;
 
 pub(crate) struct Engine {
     pub clock: Clock,
-    store: Arc<dyn Store>,
+    pub store: Arc<dyn Store>,
     state: Mutex<State>,
     lanes: Mutex<lane::Lanes>,
     /// Rung when a timer comes before the watchdog's next waking, or the engine's work is done.

@@ -177,6 +177,13 @@ impl StoreError {
         }
     }
 
+    pub fn perhaps_sent(self) -> Self {
+        Self {
+            may_have_run: true,
+            ..self
+        }
+    }
+
     pub fn may_have_run(&self) -> bool {
         self.may_have_run
     }

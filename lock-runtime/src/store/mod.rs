@@ -24,6 +24,12 @@ pub(crate) trait Store: Send + Sync {
     /// Starts or stops listening for a foreign holder's release of `key`.
     /// Calls for one key alternate, and come under the table's lock: they must not block.
     fn watch(&self, key: &Key, watching: bool);
+
+    /// The primaries, if the store is on servers.
+    #[cfg(feature = "cli")]
+    fn nodes(&self) -> Vec<redis::node::Node> {
+        Vec::new()
+    }
 }
 
 /// The connections of one tokio runtime.

@@ -1,16 +1,41 @@
-//! Locks in Redis.
-#![allow(dead_code)]
+//! Locks in Redis: a single server, one under Sentinel, or a cluster.
 
+mod acks;
+mod call;
+mod cluster;
+mod dial;
+mod fault;
+mod link;
+mod listen;
+#[cfg(feature = "cli")]
+pub(crate) mod node;
+mod probe;
+mod routes;
+mod sentinel;
+mod session;
+mod subscriber;
+mod tls;
+mod url;
 mod wire;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::LockError;
-use crate::store::{Identity, Store};
+use async_trait::async_trait;
+use futures_util::future::join_all;
+use tokio::sync::{Notify, watch};
 
-#[derive(Default, Clone)]
-pub(crate) struct TlsSettings;
+use self::dial::Dialer;
+use self::link::Link;
+use self::listen::Watches;
+use self::routes::Routes;
+use self::sentinel::Sentinels;
+use self::session::RedisSession;
+use self::tls::Tls;
+pub(crate) use self::tls::TlsSettings;
+use self::url::{Address, Topology, Url};
+use crate::LockError;
+use crate::store::{Identity, Key, Notice, Session, Store, StoreError};
 
 pub(crate) struct Settings {
     pub url: String,
@@ -19,10 +44,139 @@ pub(crate) struct Settings {
     pub tls: TlsSettings,
 }
 
-pub(crate) struct RedisStore;
+pub(crate) struct RedisStore {
+    identity: Identity,
+    dialer: Arc<Dialer>,
+    replica_acks: u32,
+    script_hash: String,
+    deployment: Deployment,
+    /// The addresses in the URL.
+    seeds: Vec<Address>,
+    routes: watch::Sender<Routes>,
+    /// A node failed or redirected a request.
+    routes_in_doubt: Notify,
+    /// A server that was taken for a primary refused a write.
+    demoted: Notify,
+    watches: Watches,
+}
+
+enum Deployment {
+    Single,
+    Sentinel(Sentinels),
+    Cluster,
+}
 
 impl RedisStore {
-    pub async fn connect(_: Settings, _: Identity) -> Result<Arc<dyn Store>, LockError> {
-        Err(LockError::config("the Redis transport is not built yet"))
+    pub async fn connect(settings: Settings, identity: Identity) -> Result<Arc<Self>, LockError> {
+        let url = Url::parse(&settings.url)
+            .map_err(|why| LockError::config(format!("the Redis URL is invalid: {why}")))?;
+        let tls = Tls::new(url.tls, &settings.tls).map_err(LockError::config)?;
+        let dialer = Arc::new(Dialer {
+            login: url.login,
+            tls: tls.map(Arc::new),
+            timeout: settings.request_timeout,
+        });
+        let unavailable = |cause| LockError::unavailable(None, cause);
+        let discovered = discover(url.topology, &url.addresses, &dialer).await;
+        let (deployment, routes) = discovered.map_err(unavailable)?;
+        let store = Self {
+            identity,
+            dialer,
+            replica_acks: settings.replica_acks,
+            script_hash: redis::Script::new(wire::SCRIPT).get_hash().to_owned(),
+            deployment,
+            seeds: url.addresses,
+            routes: watch::Sender::new(routes),
+            routes_in_doubt: Notify::new(),
+            demoted: Notify::new(),
+            watches: Watches::new(),
+        };
+        store.check_primaries().await.map_err(unavailable)?;
+        Ok(Arc::new(store))
+    }
+
+    /// One good primary is enough: a cluster that lacks a node still serves the other keys.
+    async fn check_primaries(&self) -> Result<(), StoreError> {
+        let check = async |address| {
+            probe::check(&Link::new(address, self.dialer.clone()), self.replica_acks).await
+        };
+        let checks = join_all(self.primaries().into_iter().map(check)).await;
+        checks.into_iter().reduce(Result::or).unwrap_or(Ok(()))
+    }
+
+    fn is_cluster(&self) -> bool {
+        matches!(self.deployment, Deployment::Cluster)
+    }
+
+    fn primaries(&self) -> Vec<Address> {
+        self.routes.borrow().primaries().to_vec()
+    }
+
+    fn is_primary(&self, address: &Address) -> bool {
+        self.routes.borrow().primaries().contains(address)
+    }
+
+    /// Whether the sentinels have named another primary, which voids this one's answers.
+    fn has_left(&self, address: &Address) -> bool {
+        matches!(self.deployment, Deployment::Sentinel(_)) && !self.is_primary(address)
+    }
+
+    fn set_routes(&self, new: Routes) {
+        self.routes
+            .send_if_modified(|routes| std::mem::replace(routes, new) != *routes);
+    }
+}
+
+async fn discover(
+    topology: Topology,
+    addresses: &[Address],
+    dialer: &Arc<Dialer>,
+) -> Result<(Deployment, Routes), StoreError> {
+    let first = Link::new(addresses[0].clone(), dialer.clone());
+    Ok(match topology {
+        Topology::Single if !probe::is_cluster_node(&first).await? => {
+            (Deployment::Single, Routes::single(first.address))
+        }
+        Topology::Single | Topology::Cluster => (
+            Deployment::Cluster,
+            cluster::discover(addresses, dialer).await?,
+        ),
+        Topology::Sentinel { service, login } => {
+            let dialer = Dialer {
+                login,
+                ..Dialer::clone(dialer)
+            };
+            let sentinels = Sentinels::new(service, addresses.to_vec(), dialer);
+            let routes = sentinels.discover().await?;
+            (Deployment::Sentinel(sentinels), routes)
+        }
+    })
+}
+
+#[async_trait]
+impl Store for RedisStore {
+    fn session(self: Arc<Self>) -> Arc<dyn Session> {
+        Arc::new(RedisSession::new(self))
+    }
+
+    async fn listen(&self, notify: &(dyn Fn(Notice) + Sync)) {
+        let follow = async {
+            match &self.deployment {
+                Deployment::Single => {}
+                Deployment::Sentinel(sentinels) => sentinels.follow(self).await,
+                Deployment::Cluster => cluster::follow(self).await,
+            }
+        };
+        tokio::join!(follow, listen::listen(self, notify));
+    }
+
+    fn watch(&self, key: &Key, watching: bool) {
+        self.watches.set(key, watching);
+    }
+
+    #[cfg(feature = "cli")]
+    fn nodes(&self) -> Vec<node::Node> {
+        let node = |address| node::Node(Link::new(address, self.dialer.clone()));
+        self.primaries().into_iter().map(node).collect()
     }
 }

@@ -1,0 +1,172 @@
+//! Hears notices: one subscriber for each primary, whose reconnection also shows that the
+//! primary may have lost its locks.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use redis::cmd;
+use tokio::sync::broadcast;
+use tokio::time::sleep;
+
+use super::subscriber::{Heard, Subscriber};
+use super::url::Address;
+use super::{RedisStore, wire};
+use crate::observe;
+use crate::store::{Hint, Key, Notice, StoreError};
+
+const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
+
+type Notify<'a> = &'a (dyn Fn(Notice) + Sync);
+
+/// The keys whose foreign holders we wait for.
+pub(super) struct Watches {
+    keys: Mutex<HashSet<Key>>,
+    changes: broadcast::Sender<Key>,
+}
+
+impl Watches {
+    pub fn new() -> Self {
+        Self {
+            keys: Mutex::default(),
+            changes: broadcast::Sender::new(256),
+        }
+    }
+
+    pub fn set(&self, key: &Key, watching: bool) {
+        let mut keys = self.keys.lock();
+        if watching {
+            keys.insert(key.clone());
+        } else if keys.remove(key) && keys.is_empty() {
+            keys.shrink_to_fit();
+        }
+        // A subscriber that is not connected reads the whole set once it is.
+        let _ = self.changes.send(key.clone());
+    }
+}
+
+pub(super) async fn listen(store: &RedisStore, notify: Notify<'_>) {
+    let mut routes = store.routes.subscribe();
+    loop {
+        let primaries = routes.borrow().primaries().to_vec();
+        // A cluster carries our own notices to every node, so one subscription is enough.
+        let subscribers = primaries.iter().enumerate();
+        let subscribers =
+            subscribers.map(|(index, node)| listen_to(store, node, index == 0, notify));
+        let moved = async { drop(routes.wait_for(|now| now.primaries() != primaries).await) };
+        let demoted = async {
+            store.demoted.notified().await;
+            sleep(RECONNECT_PAUSE).await;
+        };
+        tokio::select! {
+            _ = join_all(subscribers) => {}
+            () = moved => {}
+            () = demoted => {}
+        }
+    }
+}
+
+async fn listen_to(store: &RedisStore, node: &Address, own_notices: bool, notify: Notify<'_>) {
+    loop {
+        if let Ok(subscriber) = Subscriber::dial(node, &store.dialer).await {
+            let mut listener = Listener {
+                store,
+                node,
+                notify,
+                subscriber,
+                watched: HashMap::new(),
+            };
+            let _ = listener.run(own_notices).await;
+        }
+        store.routes_in_doubt.notify_one();
+        sleep(RECONNECT_PAUSE).await;
+    }
+}
+
+struct Listener<'a> {
+    store: &'a RedisStore,
+    node: &'a Address,
+    notify: Notify<'a>,
+    subscriber: Subscriber,
+    /// By the name of Redisson's channel.
+    watched: HashMap<Vec<u8>, Key>,
+}
+
+impl Listener<'_> {
+    async fn run(&mut self, own_notices: bool) -> Result<(), StoreError> {
+        let own_channel = wire::notice_channel(&self.store.identity);
+        self.subscriber.queue(cmd("SUBSCRIBE").arg(&own_channel));
+        if let Heard::Error(fault) = self.subscriber.next().await? {
+            if fault.is_transient() {
+                return Err(fault);
+            }
+            observe::notices_refused(&fault);
+        }
+        if !own_notices {
+            self.subscriber.queue(cmd("UNSUBSCRIBE").arg(&own_channel));
+        }
+        (self.notify)(Notice::Reconnected);
+
+        let mut changes = self.store.watches.changes.subscribe();
+        let mut routes = self.store.routes.subscribe();
+        self.sync_all();
+        loop {
+            tokio::select! {
+                heard = self.subscriber.next() => self.pass_on(heard?, &own_channel),
+                change = changes.recv() => match change {
+                    Ok(key) => self.sync(key),
+                    Err(_overrun) => self.sync_all(),
+                },
+                _ = routes.changed() => self.sync_all(),
+            }
+        }
+    }
+
+    fn pass_on(&self, heard: Heard, own_channel: &str) {
+        let notice = match heard {
+            Heard::Message { channel, payload } if channel == own_channel.as_bytes() => {
+                wire::parse_notice(&payload)
+            }
+            // The holder may also have left just before the subscription began.
+            Heard::Message { channel, .. } | Heard::Subscribed { channel } => {
+                let retry = |key: &Key| Notice::Key(key.clone(), Hint::Retry(Duration::ZERO));
+                self.watched.get(&channel).map(retry)
+            }
+            // Waiters poll where a channel is forbidden.
+            Heard::Error(_) => None,
+        };
+        notice.into_iter().for_each(self.notify);
+    }
+
+    fn sync_all(&mut self) {
+        let mut keys: Vec<_> = self.watched.values().cloned().collect();
+        keys.extend(self.store.watches.keys.lock().iter().cloned());
+        keys.into_iter().for_each(|key| self.sync(key));
+    }
+
+    fn sync(&mut self, key: Key) {
+        let channel = wire::redisson_channel(&key);
+        let wanted = self.store.watches.keys.lock().contains(&key)
+            && self.store.routes.borrow().primary_for(&channel) == self.node;
+        let (plain, sharded) = match (wanted, self.watched.get(channel.as_bytes())) {
+            (true, None) => {
+                self.watched.insert(channel.clone().into_bytes(), key);
+                ("SUBSCRIBE", "SSUBSCRIBE")
+            }
+            (false, Some(watched)) if *watched == key => {
+                self.watched.remove(channel.as_bytes());
+                if self.watched.is_empty() {
+                    self.watched.shrink_to_fit();
+                }
+                ("UNSUBSCRIBE", "SUNSUBSCRIBE")
+            }
+            _ => return,
+        };
+        self.subscriber.queue(cmd(plain).arg(&channel));
+        // On a cluster Redisson uses either kind, by its version and the server's.
+        if self.store.is_cluster() {
+            self.subscriber.queue(cmd(sharded).arg(&channel));
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The connections of one tokio runtime, and the way of a batch through them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use redis::cmd;
+
+use super::RedisStore;
+use super::acks::Pool;
+use super::call::{Call, Respond};
+use super::link::Link;
+use super::routes::slot;
+use super::url::Address;
+use crate::store::{Answer, Key, Op, Request, Session, StoreError};
+
+pub(super) struct RedisSession {
+    pub store: Arc<RedisStore>,
+    nodes: Mutex<HashMap<Address, Arc<Node>>>,
+}
+
+pub(super) struct Node {
+    pub link: Arc<Link>,
+    /// For requests that wait for replicas.
+    pub pool: Pool,
+}
+
+impl RedisSession {
+    pub fn new(store: Arc<RedisStore>) -> Self {
+        let nodes = Mutex::default();
+        Self { store, nodes }
+    }
+
+    pub fn node(&self, address: &Address) -> Arc<Node> {
+        let mut nodes = self.nodes.lock();
+        if let Some(node) = nodes.get(address) {
+            return node.clone();
+        }
+        nodes.retain(|known, _| self.store.is_primary(known));
+        let dialer = &self.store.dialer;
+        let node = Arc::new(Node {
+            link: Arc::new(Link::new(address.clone(), dialer.clone())),
+            pool: Pool::new(address.clone(), dialer.clone()),
+        });
+        nodes.insert(address.clone(), node.clone());
+        node
+    }
+
+    fn needs_acks(&self, request: &Request) -> bool {
+        self.store.replica_acks > 0 && matches!(request.op, Op::Acquire { .. } | Op::Renew { .. })
+    }
+
+    async fn run(&self, requests: Vec<Request>, respond: Respond<'_>) {
+        if let Some(first) = requests.first() {
+            let needs_acks = self.needs_acks(first);
+            Call::new(self, requests, needs_acks).run(respond).await;
+        }
+    }
+}
+
+#[async_trait]
+impl Session for RedisSession {
+    async fn execute(&self, batch: Vec<Request>, answer: &(dyn Fn(Vec<Answer>) + Sync)) {
+        let cluster = self.store.is_cluster();
+        if batch.len() == 1 || (!cluster && self.store.replica_acks == 0) {
+            return self.run(batch, answer).await;
+        }
+        // A script may touch one slot only. The calls for one node still share a write.
+        let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for request in batch {
+            let group = (
+                cluster.then(|| slot(&request.key)),
+                self.needs_acks(&request),
+            );
+            groups.entry(group).or_default().push(request);
+        }
+        join_all(groups.into_values().map(|group| self.run(group, answer))).await;
+    }
+
+    async fn scan(&self, prefix: &str) -> Result<Vec<Key>, StoreError> {
+        let mut pattern: Vec<_> = prefix.bytes().flat_map(|byte| [b'\\', byte]).collect();
+        pattern.push(b'*');
+        let mut keys = Vec::new();
+        for primary in self.store.primaries() {
+            let mut cursor = 0_u64;
+            loop {
+                let mut scan = cmd("SCAN");
+                scan.arg(cursor).arg("MATCH").arg(&pattern);
+                scan.arg(&["COUNT", "1000", "TYPE", "hash"]);
+                let found: Vec<Vec<u8>>;
+                (cursor, found) = self.node(&primary).link.query(&scan).await?;
+                let names = found.iter().filter_map(|key| str::from_utf8(key).ok());
+                keys.extend(names.map(Key::from));
+                if cursor == 0 {
+                    break;
+                }
+            }
+        }
+        Ok(keys)
+    }
+}
