@@ -33,6 +33,7 @@ pub(super) struct Grant {
     stage: Stage,
     /// Zero until a body has started.
     min_hold: Duration,
+    renewals_failing: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -61,6 +62,7 @@ impl Grant {
             passes: 0,
             stage: Stage::InUse,
             min_hold: Duration::ZERO,
+            renewals_failing: false,
         }
     }
 
@@ -112,6 +114,7 @@ impl Grant {
     }
 
     pub fn renewed(&mut self, sent: Instant, step: &mut Step<'_>) {
+        self.renewals_failing = false;
         // An answer that comes after the end revives nothing.
         if step.now < self.lease.end().at {
             self.lease.renewed(sent, step.common.epoch);
@@ -123,7 +126,9 @@ impl Grant {
 
     pub fn renewal_failed(&mut self, fault: StoreError, step: &mut Step<'_>) {
         self.lease.renewal_failed(step.now);
-        step.report(Trouble::RenewalFailed(fault));
+        if !std::mem::replace(&mut self.renewals_failing, true) {
+            step.report(Trouble::RenewalFailed(fault));
+        }
     }
 
     /// Asks the store at once whether the lock is still there.

@@ -77,6 +77,8 @@ mod present {
         // Naming the provider avoids the panic that rustls has for none or two, and leaves the
         // choice of the process's default to the program.
         let provider = CryptoProvider::get_default().cloned();
+        // ring has no post-quantum key exchange, but builds in seconds and everywhere.
+        #[allow(deprecated)]
         let provider = provider.unwrap_or_else(|| Arc::new(ring::default_provider()));
         let roots = roots(settings.ca.as_deref()).map_err(|why| format!("tls_ca: {why}"))?;
         let config = ClientConfig::builder_with_provider(provider)
