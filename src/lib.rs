@@ -3,6 +3,8 @@
 /// The Rust in these pages is compiled and run as tests.
 #[cfg(doctest)]
 mod manual {
+    #[doc = include_str!("../docs/attribute.md")]
+    struct Attribute;
     #[doc = include_str!("../docs/observability.md")]
     struct Observability;
     #[doc = include_str!("../docs/operating.md")]

@@ -51,3 +51,44 @@ fn words(text: &str) -> Vec<&str> {
     }
     words
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_that_work() {
+        for text in [
+            "90s",
+            " 90 s ",
+            "90S",
+            "1.5m",
+            "1.5 min",
+            "1m30s",
+            "1 Minute 30 Seconds",
+        ] {
+            assert_eq!(parse(text), Ok(Duration::from_secs(90)), "{text}");
+        }
+        assert_eq!(parse("500MS"), Ok(Duration::from_millis(500)));
+        assert_eq!(parse("0"), Ok(Duration::ZERO));
+    }
+
+    #[test]
+    fn spellings_that_could_be_misread_are_refused() {
+        for text in [
+            "30", "1m 30", "1 30s", "5M", "1,5s", "-5s", "PT30S", "1:30", "s", "",
+        ] {
+            assert!(parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn overflow_is_an_error() {
+        for text in [
+            "99999999999999999999s",
+            "18446744073709551615s 1000000000ns",
+        ] {
+            assert!(parse(text).is_err(), "{text}");
+        }
+    }
+}

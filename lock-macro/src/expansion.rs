@@ -7,8 +7,10 @@
 //!     call.enter(site_lock(..).lease(..)).await;    // goes on only with the lock
 //!     { body }
 //! }).await;                                         // body and arguments are dropped
-//! let ended = call.finish().await;                  // the release
-//! conclude(output, ended, or_else)
+//! match call.finish().await {                       // the release
+//!     Ok(()) => output,
+//!     Err(error) => or_else(error),
+//! }
 //! ```
 //!
 //! The lock is asked for inside the block, where the arguments have their names and types, and is
@@ -18,12 +20,11 @@ use proc_macro2::{Group, Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::token::Brace;
 use syn::visit_mut::{self, VisitMut};
 use syn::{Error, Expr, ReturnType, Signature, Type, parse_quote_spanned};
 
 use crate::arguments::{Names, move_into_body};
-use crate::function::{ENTRY, Function, Shape};
+use crate::function::{ENTRY, Function, Shape, in_braces};
 use crate::options::{Options, Time};
 use crate::template::{Part, Placeholder, Template};
 
@@ -37,6 +38,8 @@ pub fn expand(
         Shape::AsyncFn => output_of(&function.sig),
         Shape::AsyncTrait(boxed) => boxed.output.clone(),
     };
+    // With no return type to blame, an error goes on the function's name.
+    let output = output.unwrap_or_else(|| parse_quote_spanned!(function.sig.ident.span()=> ()));
     let site = Site {
         options,
         names,
@@ -47,15 +50,15 @@ pub fn expand(
         Shape::AsyncFn => {
             let arguments = move_into_body(&mut function);
             let (fix_type, entry) = (site.fix_output_type(), site.entry());
-            let body = braced(function.braces, &function.body);
+            let body = function.block();
             // A match arm drops its temporaries before the arguments in every edition.
             let block = quote!(#fix_type #arguments #entry match () { () => #body });
-            site.around(&braced(function.braces, &block))
+            site.around(&in_braces(function.braces, &block))
         }
         Shape::AsyncTrait(mut boxed) => {
             boxed.insert(site.entry());
             let future = site.around(&boxed.future.to_token_stream());
-            let future = braced(boxed.future.brace_token, &future);
+            let future = in_braces(boxed.future.brace_token, &future);
             with_argument(function.body, quote!(async move #future))
         }
     };
@@ -88,33 +91,31 @@ impl Site<'_> {
     /// Owns the lock while `block` runs, then releases it and makes the return value.
     fn around(&self, block: &TokenStream) -> TokenStream {
         let private = self.private(Span::call_site());
-        let [owner, call, fallback, output, ended] = [
-            "__lock_owner",
-            CALL,
-            FALLBACK,
-            "__lock_output",
-            "__lock_ended",
-        ]
-        .map(local);
+        let [owner, call, fallback, output] =
+            ["__lock_owner", CALL, FALLBACK, "__lock_output"].map(local);
+        let span = ours(self.output.span());
+        let error = Ident::new("__lock_error", span);
         let (declare, on_error) = if self.options.or_else.is_some() {
-            (
-                quote!(let #fallback = &#private::Fallback::new();),
-                quote!(#fallback.get()),
-            )
+            let declare = quote!(let #fallback = &#private::Fallback::new(););
+            (declare, quote!(#fallback.call(#error)))
         } else {
-            let (output, private) = (&self.output, self.private(self.output.span()));
-            let convert = quote_spanned! {ours(output.span())=>
-                <#output as #private::CarriesLockError>::from_lock_error
-            };
-            (quote!(), convert)
+            let (output, private) = (&self.output, self.private(span));
+            let carrier = quote_spanned!(span=> <#output as #private::CarriesLockError>);
+            (
+                quote!(),
+                quote_spanned!(span=> #carrier::from_lock_error(#error)),
+            )
         };
         quote! {
             #declare
             let mut #owner = #private::Call::new();
             let #call = &#owner;
             let #output = #call.watch(async move #block).await;
-            let #ended = #owner.finish().await;
-            #private::conclude(#output, #ended, #on_error)
+            match (#owner.finish().await, #output) {
+                (::core::result::Result::Err(#error), _) => #on_error,
+                (_, ::core::option::Option::Some(#output)) => #output,
+                _ => #private::unreported(),
+            }
         }
     }
 
@@ -158,7 +159,7 @@ impl Site<'_> {
         let or_else = self.names.localize(or_else);
         Some(quote_spanned! {span=>
             #private::OrElse::keep(
-                move |#error| #private::or_else::<#output, _>(#error, #or_else),
+                (move |#error| #private::or_else::<#output>(#error, #or_else),),
                 #fallback,
             );
         })
@@ -244,11 +245,9 @@ impl Site<'_> {
         let item = Ident::new("__lock_item", span);
         let parts = template.parts.iter().map(|part| match part {
             Part::Text(text) => quote!(#keys.text(#text);),
+            Part::Value(placeholder) if placeholder.each => quote!(#keys.text(&#item);),
             Part::Value(placeholder) => {
-                let value = match placeholder.each {
-                    true => item.to_token_stream(),
-                    false => self.value(placeholder, at),
-                };
+                let value = self.value(placeholder, at);
                 quote_spanned!(span=> #private::KeyPart::write(&#value, &mut #keys);)
             }
         });
@@ -270,7 +269,7 @@ impl Site<'_> {
         if let Some(variable) = &mut variable {
             variable.set_span(variable.span().located_at(at));
         }
-        let members = placeholder.members(at);
+        let members = placeholder.members(ours(at));
         quote_spanned!(at=> #variable #(.#members)*)
     }
 
@@ -304,12 +303,6 @@ fn ours(at: Span) -> Span {
     Span::mixed_site().located_at(at)
 }
 
-fn braced(braces: Brace, inside: &TokenStream) -> TokenStream {
-    let mut block = TokenStream::new();
-    braces.surround(&mut block, |tokens| inside.to_tokens(tokens));
-    block
-}
-
 /// Replaces the argument of a call such as `Box::pin(..)`.
 fn with_argument(call: TokenStream, argument: TokenStream) -> TokenStream {
     let mut tokens = Vec::from_iter(call);
@@ -321,7 +314,7 @@ fn with_argument(call: TokenStream, argument: TokenStream) -> TokenStream {
     TokenStream::from_iter(tokens)
 }
 
-fn output_of(sig: &Signature) -> Type {
+fn output_of(sig: &Signature) -> Option<Type> {
     struct InferUnnameable;
 
     impl VisitMut for InferUnnameable {
@@ -335,10 +328,9 @@ fn output_of(sig: &Signature) -> Type {
         }
     }
 
-    let mut output = match &sig.output {
-        ReturnType::Type(_, output) => (**output).clone(),
-        ReturnType::Default => parse_quote_spanned!(ours(sig.ident.span())=> ()),
+    let ReturnType::Type(_, mut output) = sig.output.clone() else {
+        return None;
     };
     InferUnnameable.visit_type_mut(&mut output);
-    output
+    Some(*output)
 }

@@ -1,6 +1,6 @@
 //! The function under the attribute, and the two shapes in which it can arrive.
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{ToTokens, TokenStreamExt};
 use syn::parse::{ParseStream, Parser};
 use syn::token::Brace;
@@ -20,6 +20,7 @@ pub struct Function {
     inner_attrs: Vec<Attribute>,
     /// Not parsed, so that a half-typed body passes through.
     pub body: TokenStream,
+    original_block: TokenTree,
 }
 
 pub enum Shape {
@@ -44,7 +45,7 @@ pub struct Boxed {
     pub future: Block,
     /// The patterns by which it binds the arguments.
     pub patterns: Vec<Pat>,
-    pub output: Type,
+    pub output: Option<Type>,
 }
 
 impl Function {
@@ -70,10 +71,20 @@ impl Function {
             attrs,
             vis,
             sig,
+            original_block: input.fork().parse()?,
             braces: braced!(body in input),
             inner_attrs: body.call(Attribute::parse_inner)?,
             body: body.parse()?,
         })
+    }
+
+    /// The body in its braces, with no inner attributes.
+    pub fn block(&self) -> TokenStream {
+        // Only the original knows where its closing brace is, which errors often point to.
+        if self.inner_attrs.is_empty() {
+            return self.original_block.to_token_stream();
+        }
+        in_braces(self.braces, &self.body)
     }
 
     pub fn shape(&self) -> Result<Shape> {
@@ -128,6 +139,12 @@ impl ToTokens for Function {
     }
 }
 
+pub fn in_braces(braces: Brace, inside: &TokenStream) -> TokenStream {
+    let mut block = TokenStream::new();
+    braces.surround(&mut block, |tokens| inside.to_tokens(tokens));
+    block
+}
+
 impl Boxed {
     fn find(body: &TokenStream) -> Option<Self> {
         let Ok(Expr::Call(mut box_pin)) = syn::parse2(body.clone()) else {
@@ -162,14 +179,14 @@ impl Boxed {
 /// Calls `action` on the outermost block that ends as `#[async_trait]` ends a method.
 fn at_method_block<T>(
     future: &mut Block,
-    action: impl FnOnce(&mut Vec<Stmt>, Type) -> T,
+    action: impl FnOnce(&mut Vec<Stmt>, Option<Type>) -> T,
 ) -> Option<T> {
     struct Search<F, T> {
         action: Option<F>,
         result: Option<T>,
     }
 
-    impl<T, F: FnOnce(&mut Vec<Stmt>, Type) -> T> VisitMut for Search<F, T> {
+    impl<T, F: FnOnce(&mut Vec<Stmt>, Option<Type>) -> T> VisitMut for Search<F, T> {
         fn visit_block_mut(&mut self, block: &mut Block) {
             match method_output(&block.stmts) {
                 _ if self.action.is_none() => {}
@@ -189,7 +206,8 @@ fn at_method_block<T>(
     search.result
 }
 
-fn method_output(stmts: &[Stmt]) -> Option<Type> {
+/// `Some` for a method's block, with its return type if it has one.
+fn method_output(stmts: &[Stmt]) -> Option<Option<Type>> {
     let (body, returns_value) = match stmts {
         [.., body, Stmt::Expr(Expr::Path(_), None)] => (body, true),
         [.., body] => (body, false),
@@ -203,7 +221,7 @@ fn method_output(stmts: &[Stmt]) -> Option<Type> {
         (Pat::Wild(_), Type::Tuple(unit)) => unit.elems.is_empty(),
         _ => false,
     };
-    is_body.then(|| (*typed.ty).clone())
+    is_body.then(|| returns_value.then(|| (*typed.ty).clone()))
 }
 
 fn bound_by(stmt: &Stmt) -> Option<&Pat> {

@@ -95,7 +95,7 @@ impl Options {
             "on_lost" => self.on_lost = Some(setting.variant(["Cancel", "Finish"])?),
             "guard" => self.guard = Some(setting.identifier()?),
             "manager" => self.manager = Some(setting.expression()?),
-            "or_else" => self.or_else = Some(setting.expression()?),
+            "or_else" => self.or_else = Some(setting.function()?),
             "when" => self.when = Some(setting.condition()?),
             "mode" => self.mode = Some(setting.variant(["Read", "Write"])?),
             "permits" => self.permits = Some(setting.permits()?),
@@ -249,6 +249,16 @@ impl Setting {
         match literal(&self.value) {
             Some(Lit::Str(_)) => Err(self.expected("Rust code with no quotes")),
             _ => Ok(self.value.clone()),
+        }
+    }
+
+    fn function(&self) -> Result<Expr> {
+        match literal(&self.value) {
+            None | Some(Lit::Str(_)) => self.expression(),
+            Some(value) => Err(self.error(format!(
+                "`or_else` takes a function of the error; write `or_else = |_| {}`",
+                value.to_token_stream(),
+            ))),
         }
     }
 

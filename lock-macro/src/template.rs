@@ -157,3 +157,84 @@ impl fmt::Display for Placeholder {
         f.write_str(if self.each { "..>" } else { ">" })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each placeholder becomes its own canonical spelling, between marks that no input has.
+    fn render(parts: &[Part]) -> String {
+        let render = |part: &Part| match part {
+            Part::Text(text) => text.clone(),
+            Part::Value(placeholder) => format!("«{placeholder}»"),
+        };
+        parts.iter().map(render).collect()
+    }
+
+    #[test]
+    fn a_template_built_from_pieces_renders_as_its_pieces_do() {
+        let texts = ["a", ":", "{", "}", " ", "券", "\n", "#", "..", "\\"].map(|text| (text, text));
+        let texts = [&texts[..], &[("<<", "<"), (">>", ">")]].concat();
+        let placeholders = [
+            ("<id>", "«<id>»"),
+            ("< id >", "«<id>»"),
+            ("<self.pair.0.12>", "«<self.pair.0.12>»"),
+            ("<r#type.r#in>", "«<type.in>»"),
+            ("<order.编号..>", "«<order.编号..>»"),
+        ];
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..5_000 {
+            let (mut template, mut expected) = ("k".to_owned(), "k".to_owned());
+            for _ in 0..random.usize(..12) {
+                let may_be_placeholder = !expected.ends_with('»') && random.bool();
+                let pieces = if may_be_placeholder {
+                    &placeholders[..]
+                } else {
+                    &texts
+                };
+                let (written, meant) = pieces[random.usize(..pieces.len())];
+                template.push_str(written);
+                expected.push_str(meant);
+            }
+            assert_eq!(parse(&template).map(|parts| render(&parts)), Ok(expected));
+        }
+    }
+
+    /// The grammar again, for input with no white space, raw prefix or digit but `0`.
+    fn reference(template: &str) -> Option<String> {
+        let is_name =
+            |step: &str| !step.is_empty() && !step.starts_with('0') && !step.contains(':');
+        let (mut rest, mut key) = (template, String::new());
+        while let Some(first) = rest.chars().next() {
+            let mut used = first.len_utf8();
+            if rest.starts_with("<<") || rest.starts_with(">>") {
+                key.push(first);
+                used = 2;
+            } else if first == '<' {
+                used = rest.find('>')? + 1;
+                let inside = &rest[1..used - 1];
+                let mut steps = inside.strip_suffix("..").unwrap_or(inside).split('.');
+                let is_path = is_name(steps.next()?) && steps.all(|s| is_name(s) || s == "0");
+                (is_path && !inside.contains('<') && !key.ends_with('»')).then_some(())?;
+                key += &format!("«<{inside}>»");
+            } else {
+                key.push(Some(first).filter(|&c| c != '>')?);
+            }
+            rest = &rest[used..];
+        }
+        Some(key).filter(|key| !key.is_empty())
+    }
+
+    #[test]
+    fn any_text_is_accepted_or_refused_as_the_reference_does() {
+        let mut random = fastrand::Rng::with_seed(2);
+        let mut with_placeholders = 0;
+        for _ in 0..50_000 {
+            let template = crate::noise(&mut random, &["<", ">", "<a", "é>", "a", ".", "0", ":"]);
+            let parsed = parse(&template).ok().map(|parts| render(&parts));
+            assert_eq!(parsed, reference(&template), "{template:?}");
+            with_placeholders += usize::from(parsed.is_some_and(|key| key.contains('«')));
+        }
+        assert!(with_placeholders > 1_000, "{with_placeholders}");
+    }
+}

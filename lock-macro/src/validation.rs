@@ -12,7 +12,6 @@ use crate::template::{Part, Placeholder, Template, leading_path};
 // The runtime has the same limits, for values that are computed.
 const MIN_LEASE: Duration = Duration::from_millis(100);
 const MAX_LEASE: Duration = Duration::from_secs(30 * 24 * 3600);
-const MAX_KEY_BYTES: usize = 8 * 1024;
 
 pub fn check(options: &Options, names: &Names) -> Result<()> {
     for template in &options.keys {
@@ -34,18 +33,11 @@ type Verdict = std::result::Result<(), String>;
 
 fn check_template(template: &Template, is_listed: bool, names: &Names) -> Verdict {
     let is_constant = template.placeholders().next().is_none();
-    let mut text_bytes = 0;
     for part in &template.parts {
         match part {
             Part::Value(placeholder) => check_name(placeholder, names)?,
-            Part::Text(text) => {
-                check_other_syntax(text, is_constant, names)?;
-                text_bytes += text.len();
-            }
+            Part::Text(text) => check_other_syntax(text, is_constant, names)?,
         }
-    }
-    if text_bytes > MAX_KEY_BYTES {
-        return Err("this key is over the limit of 8 KiB; shorten it".into());
     }
     let mut collections = template.placeholders().filter(|value| value.each);
     match (collections.next(), collections.next()) {
@@ -112,9 +104,13 @@ fn check_other_syntax(text: &str, is_constant: bool, names: &Names) -> Verdict {
                 _ => format!("{open}{inside}{close}"),
             };
             let meant = path.replacen(root, argument, 1);
+            let tag = match open {
+                "{" => format!(" (`{{<{meant}>}}` for a hash tag)"),
+                _ => String::new(),
+            };
             return Err(format!(
                 "`{written}` is plain text here, so every `{argument}` would share one lock; \
-                 write `<{meant}>`, or rename the argument if you mean the text"
+                 write `<{meant}>`{tag}, or rename the argument if you mean the text"
             ));
         }
     }

@@ -43,8 +43,9 @@ impl Call {
 
     /// Takes the lock from inside the future that [`watch`](Self::watch) runs.
     /// Without the lock it never returns, and `watch` gives that future up.
-    pub fn enter(&self, mut lock: Lock) -> impl Future<Output = ()> {
-        // An `async fn` would hold the lock twice.
+    pub fn enter(&self, lock: Lock) -> impl Future<Output = ()> {
+        // In place, the options would push the smallest locked future over 1 KiB.
+        let mut lock = Box::new(lock);
         async move {
             let on_lost = lock.options.on_lost;
             let hold = acquire(&mut lock, Reentry::Allowed).await;

@@ -29,17 +29,9 @@ pub fn site_lock(
     Lock::new(manager.or_else(ambient::manager), label, keys)
 }
 
-/// The function's return value, from what [`Call::watch`] and [`Call::finish`] gave.
-pub fn conclude<R>(
-    output: Option<R>,
-    ended: Result<(), LockError>,
-    on_error: impl FnOnce(LockError) -> R,
-) -> R {
-    match (ended, output) {
-        (Err(error), _) => on_error(error),
-        (Ok(()), Some(output)) => output,
-        (Ok(()), None) => unreachable!("`finish` reports whatever made `watch` give up the body"),
-    }
+/// Ends a match that can't get this far, without a macro that the user's lints would object to.
+pub fn unreported() -> ! {
+    unreachable!("`Call::finish` reports whatever made `Call::watch` give up the body")
 }
 
 /// The keys of a call, as they are written.
@@ -98,25 +90,21 @@ impl<T: Display + ?Sized> KeyPart for T {
 
 /// `Via` is inferred. It counts the pointers on the way, which keeps the impls apart.
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` is not a collection, so `<name..>` can't make a key for each item of it",
+    message = "`{Self}` can't make a key for each item: it is not a collection of `Display` values",
     label = "the placeholder with `..` has the type `{Self}`",
-    note = "for a single value, remove the `..`; for an iterator, pass a slice, `Vec` or set instead"
+    note = "pass a slice, `Vec` or set of ids, or remove the `..` if this is a single value"
 )]
 pub trait Collection<'a, Via> {
-    type Items: Iterator;
-
-    fn items(&'a self) -> Self::Items;
+    fn items(&'a self) -> Vec<String>;
 }
 
 #[diagnostic::do_not_recommend]
 impl<'a, T: ?Sized + 'a> Collection<'a, ()> for T
 where
-    &'a T: IntoIterator,
+    &'a T: IntoIterator<Item: Display>,
 {
-    type Items = <&'a T as IntoIterator>::IntoIter;
-
-    fn items(&'a self) -> Self::Items {
-        self.into_iter()
+    fn items(&'a self) -> Vec<String> {
+        self.into_iter().map(|item| item.to_string()).collect()
     }
 }
 
@@ -124,9 +112,7 @@ macro_rules! collection_behind {
     ($($pointer:ty $(where T: $bound:path)?),*) => {$(
         #[diagnostic::do_not_recommend]
         impl<'a, Via, T: Collection<'a, Via> + ?Sized $(+ $bound)?> Collection<'a, (Via,)> for $pointer {
-            type Items = T::Items;
-
-            fn items(&'a self) -> Self::Items {
+            fn items(&'a self) -> Vec<String> {
                 T::items(self)
             }
         }
@@ -153,7 +139,7 @@ impl<T, E: From<LockError>> CarriesLockError for Result<T, E> {
 }
 
 /// Applies the user's `or_else`. The bound gives a closure its argument and return types.
-pub fn or_else<R, F: FnOnce(LockError) -> R>(error: LockError, or_else: F) -> R {
+pub fn or_else<R>(error: LockError, or_else: impl FnOnce(LockError) -> R) -> R {
     or_else(error)
 }
 
@@ -167,12 +153,12 @@ impl<F> Fallback<F> {
         Self(Mutex::new(None))
     }
 
-    pub fn get<R>(&self) -> impl FnOnce(LockError) -> R
+    pub fn call<R>(&self, error: LockError) -> R
     where
         F: FnOnce(LockError) -> R,
     {
         let or_else = self.0.lock().take();
-        |error| or_else.expect("`or_else` is kept before the lock is asked for")(error)
+        or_else.expect("`or_else` is kept before the lock is asked for")(error)
     }
 }
 
@@ -181,11 +167,14 @@ impl<F> Fallback<F> {
     label = "this uses an argument that the body owns",
     note = "it runs after the body and its arguments are dropped; take that argument by `&`, or use `LockError::key`"
 )]
-pub trait OrElse: Sized {
-    fn keep(self, fallback: &Fallback<Self>) {
-        *fallback.0.lock() = Some(self);
-    }
+pub trait OrElse<F> {
+    fn keep(self, fallback: &Fallback<F>);
 }
 
+// In a tuple, or the compiler would advise calling the closure.
 #[diagnostic::do_not_recommend]
-impl<F: Copy> OrElse for F {}
+impl<F: Copy> OrElse<F> for (F,) {
+    fn keep(self, fallback: &Fallback<F>) {
+        *fallback.0.lock() = Some(self.0);
+    }
+}

@@ -1,0 +1,84 @@
+//! The attribute through a renamed dependency and a facade, under strict lints, on edition 2021.
+
+#![forbid(
+    unsafe_code,
+    unreachable_code,
+    unused_mut,
+    unused_braces,
+    unused_parens
+)]
+#![deny(warnings, missing_docs)]
+#![deny(clippy::pedantic, clippy::unreachable)]
+
+use std::fmt::Display;
+use std::future::Future;
+
+use locks::{distributed_lock, LockError};
+
+// For the tests that are shared with edition 2024.
+#[cfg(test)]
+extern crate locks as lock_runtime;
+#[cfg(test)]
+#[path = "../../attribute/drop_order.rs"]
+mod drop_order;
+#[cfg(test)]
+#[path = "../../attribute/probe.rs"]
+mod probe;
+
+/// What a company's own crate might re-export.
+pub mod facade {
+    pub use locks as inner;
+}
+
+/// Documented, generic, and locked.
+pub struct Store;
+
+impl Store {
+    /// This comment is above the attribute.
+    #[distributed_lock(crate = locks, key = ["renamed:<ids..>"], lease = "1s")]
+    ///
+    /// # Errors
+    ///
+    /// This section is below it.
+    pub async fn renamed<T>(ids: &[T], work: impl Future<Output = ()>) -> Result<Self, LockError>
+    where
+        T: Display,
+    {
+        work.await;
+        Ok(Self)
+    }
+}
+
+/// Its last expression borrows an argument, which edition 2021 allows only in some positions.
+#[facade::inner::distributed_lock(
+    crate = crate::facade::inner,
+    key = "facade:<id>",
+    or_else = |_| 0,
+    when = id > 0,
+)]
+pub async fn through_facade(
+    (id, _): (u8, u8),
+    cell: std::cell::RefCell<u8>,
+    work: impl Future<Output = ()>,
+) -> u8 {
+    work.await;
+    *cell.borrow()
+}
+
+// An expectation that is not met is a warning, and so an error here.
+#[expect(dead_code)]
+#[distributed_lock(crate = "locks", key = "unused")]
+async fn unused() -> Result<(), LockError> {
+    todo!()
+}
+
+#[cfg(test)]
+#[tokio::test]
+async fn both_paths_reach_the_runtime() -> Result<(), LockError> {
+    use probe::{holds, probe};
+
+    let Store = holds(&["renamed:1"], Store::renamed(&[1], probe())).await?;
+    let call = through_facade((2, 0), 3.into(), probe());
+    assert_eq!(holds(&["facade:2"], call).await, 3);
+    Ok(())
+}
