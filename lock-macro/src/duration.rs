@@ -6,10 +6,15 @@ use std::time::Duration;
 pub fn parse(text: &str) -> Result<Duration, String> {
     let words = words(text);
     let is_number = |word: &str| word.starts_with(|c: char| c.is_ascii_digit());
+    let out_of_range = || format!(r#"{text:?} is out of range; write a duration such as "30s""#);
     for (index, &word) in words.iter().enumerate() {
         let unit = words.get(index + 1).copied();
         if !is_number(word) || words == ["0"] {
             continue;
+        }
+        // Near the limit of a `Duration`, humantime panics.
+        if word.len() > 15 {
+            return Err(out_of_range());
         }
         if unit.is_none_or(is_number) {
             return Err(format!(
@@ -26,9 +31,7 @@ pub fn parse(text: &str) -> Result<Duration, String> {
         humantime::DurationError::UnknownUnit { unit, .. } => {
             format!("`{unit}` is not a unit of time; write `ms`, `s`, `m`, `h` or `d`")
         }
-        humantime::DurationError::NumberOverflow => {
-            format!("{text:?} is out of range; write a duration such as \"30s\"")
-        }
+        humantime::DurationError::NumberOverflow => out_of_range(),
         _ => format!(
             "{text:?} is not a duration; write a number and a unit, \
              such as \"500ms\", \"1.5s\" or \"1m 30s\""

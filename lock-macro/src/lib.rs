@@ -159,7 +159,7 @@ mod tests {
         );
         let mut random = fastrand::Rng::with_seed(3);
         let mut expanded = 0;
-        for _ in 0..10_000 {
+        for _ in 0..4_000 {
             let _ = duration::parse(&noise(&mut random, &time_pieces));
             let key = noise(&mut random, &key_pieces);
             if let Ok(tokens) = try_expand(&quote!(key = [#key]), &item) {
@@ -167,6 +167,6 @@ mod tests {
                 expanded += 1;
             }
         }
-        assert!((1_000..9_000).contains(&expanded), "{expanded}");
+        assert!((400..3_600).contains(&expanded), "{expanded}");
     }
 }

@@ -63,6 +63,7 @@ macro_rules! twins {
     };
     ($(#[$outer:meta])* $name:ident: $($method:ident [$held:expr] $(#[$lock:meta])?),*) => {
         $(#[$outer])*
+        #[allow(clippy::too_many_arguments)]
         trait $name {
             $(async fn $method(self, exit: Exit, arguments: Noisy, permit: Noisy, partly: Pair,
                 tuple: (Noisy, Noisy, Noisy), rest: Pair, copied: Noisy) -> Outcome<usize>;)*

@@ -37,8 +37,8 @@ pub async fn holds_in<T>(locks: &TestLocks, keys: &[&str], call: impl Future<Out
         observer: observer.clone(),
         seen: RefCell::default(),
     };
-    let observed = async { (call.await, PROBE.with(|probe| probe.seen.take())) };
-    let (output, seen) = PROBE.scope(probe, observed).await;
+    let with_notes = async { (call.await, PROBE.with(|probe| probe.seen.take())) };
+    let (output, seen) = PROBE.scope(probe, with_notes).await;
     assert_eq!(seen, [keys], "the keys held while the body ran");
     assert_eq!(keys_in(&observer).await, [""; 0], "the keys left behind");
     output

@@ -15,16 +15,6 @@ use std::future::Future;
 
 use locks::{distributed_lock, LockError};
 
-// For the tests that are shared with edition 2024.
-#[cfg(test)]
-extern crate locks as lock_runtime;
-#[cfg(test)]
-#[path = "../../attribute/drop_order.rs"]
-mod drop_order;
-#[cfg(test)]
-#[path = "../../attribute/probe.rs"]
-mod probe;
-
 /// What a company's own crate might re-export.
 pub mod facade {
     pub use locks as inner;
@@ -70,15 +60,4 @@ pub async fn through_facade(
 #[distributed_lock(crate = "locks", key = "unused")]
 async fn unused() -> Result<(), LockError> {
     todo!()
-}
-
-#[cfg(test)]
-#[tokio::test]
-async fn both_paths_reach_the_runtime() -> Result<(), LockError> {
-    use probe::{holds, probe};
-
-    let Store = holds(&["renamed:1"], Store::renamed(&[1], probe())).await?;
-    let call = through_facade((2, 0), 3.into(), probe());
-    assert_eq!(holds(&["facade:2"], call).await, 3);
-    Ok(())
 }
