@@ -23,9 +23,9 @@ import (
 	"github.com/redis/rueidis/rueidislock"
 )
 
-// A client has connections of its own. Its lock waits with no limit and returns the unlock.
+// A client has connections of its own. Its lock waits until ctx ends, and returns the unlock.
 type client struct {
-	lock  func(key string) (func(), error)
+	lock  func(ctx context.Context, key string) (func(), error)
 	close func()
 }
 
@@ -55,9 +55,9 @@ func newRedsync(address string, options ...redsync.Option) client {
 	locks := redsync.New(goredis.NewPool(connection))
 	options = append(options, redsync.WithTries(math.MaxInt32))
 	return client{
-		lock: func(key string) (func(), error) {
+		lock: func(ctx context.Context, key string) (func(), error) {
 			mutex := locks.NewMutex(key, options...)
-			return func() { _, _ = mutex.Unlock() }, mutex.Lock()
+			return func() { _, _ = mutex.Unlock() }, mutex.LockContext(ctx)
 		},
 		close: func() { _ = connection.Close() },
 	}
@@ -70,17 +70,21 @@ func newRueidis(address string, option rueidislock.LockerOption) (client, error)
 		return client{}, err
 	}
 	return client{
-		lock: func(key string) (func(), error) {
-			_, unlock, err := locker.WithContext(context.Background(), key)
+		lock: func(ctx context.Context, key string) (func(), error) {
+			_, unlock, err := locker.WithContext(ctx, key)
 			return unlock, err
 		},
 		close: locker.Close,
 	}, nil
 }
 
+// A waiter of rueidislock's can miss its wake-up and sleep for ever, so waits end this long
+// after the run.
+const stalledAfter = 3 * time.Second
+
 func run(group []client, key string, tasksEach int, body, duration time.Duration) (string, error) {
 	shared := !strings.HasSuffix(key, ":")
-	var entries, inTime, overlaps atomic.Int64
+	var entries, inTime, overlaps, timeouts atomic.Int64
 	waits := make([][]int64, len(group)*tasksEach)
 	failures := make([]error, len(waits))
 	end := time.Now().Add(duration)
@@ -88,13 +92,19 @@ func run(group []client, key string, tasksEach int, body, duration time.Duration
 	var tasks sync.WaitGroup
 	for task := range waits {
 		tasks.Go(func() {
+			ctx, cancel := context.WithCancel(context.Background())
+			defer time.AfterFunc(time.Until(end)+stalledAfter, cancel).Stop()
 			for asked := time.Now(); asked.Before(end); asked = time.Now() {
 				name := key
 				if !shared {
 					name += strconv.Itoa(task) + ":" + strconv.Itoa(len(waits[task]))
 				}
-				unlock, err := group[task%len(group)].lock(name)
-				if err != nil {
+				unlock, err := group[task%len(group)].lock(ctx, name)
+				if err != nil && ctx.Err() != nil {
+					timeouts.Add(1)
+					waits[task] = append(waits[task], time.Since(asked).Microseconds())
+					return
+				} else if err != nil {
 					failures[task] = err
 					return
 				}
@@ -119,7 +129,7 @@ func run(group []client, key string, tasksEach int, body, duration time.Duration
 	}
 	all := slices.Concat(waits...)
 	slices.Sort(all)
-	return fmt.Sprintln("ran", inTime.Load(), len(all), overlaps.Load(), 0,
+	return fmt.Sprintln("ran", inTime.Load(), len(all), overlaps.Load(), timeouts.Load(),
 		all[len(all)*99/100], all[len(all)-1]), nil
 }
 
@@ -155,7 +165,7 @@ func (d *driver) obey(words []string) (reply string, err error) {
 		clear(d.clients)
 		return "closed", nil
 	case "lock":
-		d.unlock, err = d.clients[words[1]][0].lock(words[2])
+		d.unlock, err = d.clients[words[1]][0].lock(context.Background(), words[2])
 		return fmt.Sprint("locked ", time.Now().UnixMicro()), err
 	case "unlock":
 		unlocking := time.Now().UnixMicro()
