@@ -25,12 +25,16 @@ local function redisson_waits(key)
 end
 
 -- Notices are hints, and an ACL may forbid them, so their errors are ignored.
-local function free(key)
-  call('DEL', key)
+local function wake_redisson(key)
   local channel = redisson_channel(key)
   if not cluster or type(pcall_redis('SPUBLISH', channel, '0')) == 'table' then
     pcall_redis('PUBLISH', channel, '0')
   end
+end
+
+local function free(key)
+  call('DEL', key)
+  wake_redisson(key)
 end
 
 local function notify(lock, entry, kind, number)
@@ -191,6 +195,8 @@ local function release(key, field, min_hold, who, line)
   local leaver = entry and entry.role == HOLDER and entry
   if leaver and leaver.since + min_hold * 1000 > now then
     put(lock, new_entry(field, KEEPER, leaver.since, leaver.since + min_hold * 1000, leaver.who))
+    -- Redisson sleeps for the TTL that it last saw, which is about to shrink.
+    wake_redisson(key)
   elseif entry and entry.role ~= KEEPER then
     remove(lock, entry)
   end
