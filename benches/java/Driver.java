@@ -56,25 +56,25 @@ public final class Driver {
     /** One `run` command. */
     private static final class Run {
         final String key;
-        final String body;
+        final long bodyNanos;
         final long waitMillis;
+        final String counterKey;
         final CompletableFuture<Long> end = new CompletableFuture<>();
         final AtomicLong entries = new AtomicLong();
         final AtomicLong inTime = new AtomicLong();
         final AtomicLong overlaps = new AtomicLong();
         final AtomicLong timeouts = new AtomicLong();
 
-        Run(String key, String body, long waitMillis) {
-            this.key = key;
-            this.body = body;
-            this.waitMillis = waitMillis;
+        Run(String[] words) {
+            key = words[2];
+            bodyNanos = Long.parseLong(words[4]) * 1000;
+            waitMillis = Long.parseLong(words[6]);
+            counterKey = words.length > 7 ? words[7] : null;
         }
 
         /** Locks and unlocks until the end, and returns the waits in microseconds. */
         LongStream work(Client client, int task) throws Exception {
             boolean shared = !key.endsWith(":");
-            boolean spins = Character.isDigit(body.charAt(0));
-            long bodyNanos = spins ? Long.parseLong(body) * 1000 : 0;
             LongStream.Builder waits = LongStream.builder();
             long endsAt = end.get();
             for (long asked = System.nanoTime(), turn = 0; asked < endsAt; asked = System.nanoTime(), turn++) {
@@ -85,8 +85,8 @@ public final class Driver {
                 }
                 long before = entries.get();
                 long began = System.nanoTime();
-                if (!spins) {
-                    var counter = client.redisson().getAtomicLong(body);
+                if (counterKey != null) {
+                    var counter = client.redisson().getAtomicLong(counterKey);
                     counter.set(counter.get() + 1);
                 }
                 if (began < endsAt) {
@@ -148,8 +148,7 @@ public final class Driver {
             case "force":
                 return "forced " + clients.get(words[1]).get(0).redisson().getLock(words[2]).forceUnlock();
             case "run":
-                Run run = new Run(words[2], words[4], Long.parseLong(words[6]));
-                return run(run, clients.get(words[1]), Integer.parseInt(words[3]), Long.parseLong(words[5]));
+                return run(new Run(words), clients.get(words[1]), Integer.parseInt(words[3]), Long.parseLong(words[5]));
             default:
                 throw new IllegalArgumentException("unknown command " + Arrays.toString(words));
         }

@@ -10,7 +10,7 @@ use crate::stage::{RLOCK, Stage};
 
 const COUNTER: &str = "claims";
 /// Longer than the wait of 5 s, so that a starved waiter does time out.
-const SATURATED_FOR: Duration = Duration::from_secs(8);
+const SATURATED_FOR: Duration = Duration::from_secs(7);
 const MANAGERS: usize = 2;
 const TASKS_EACH: usize = 4;
 
@@ -26,19 +26,28 @@ struct Side {
 async fn claim(
     locks: &LockManager,
     id: u64,
+    work: Duration,
     redis: &mut MultiplexedConnection,
 ) -> Result<Instant, LockError> {
     let began = Instant::now();
     let claims = redis.get_int(COUNTER).await.unwrap().unwrap_or(0);
     redis.set(COUNTER, claims + 1).await.unwrap();
+    if began.elapsed() < work {
+        tokio::time::sleep_until((began + work).into()).await;
+    }
     Ok(began)
 }
 
-async fn claim_until(end: Instant, locks: LockManager, mut redis: MultiplexedConnection) -> Side {
+async fn claim_until(
+    end: Instant,
+    work: Duration,
+    locks: LockManager,
+    mut redis: MultiplexedConnection,
+) -> Side {
     let mut side = Side::default();
     while Instant::now() < end {
         let asked = Instant::now();
-        match claim(&locks, 7, &mut redis).await {
+        match claim(&locks, 7, work, &mut redis).await {
             Ok(began) => {
                 side.turns += 1;
                 side.longest_wait = side.longest_wait.max(began - asked);
@@ -50,9 +59,10 @@ async fn claim_until(end: Instant, locks: LockManager, mut redis: MultiplexedCon
     side
 }
 
-fn start_java(stage: &mut Stage, time: Duration) {
+fn start_java(stage: &mut Stage, time: Duration, work: Duration) {
     let (threads, millis) = (MANAGERS * TASKS_EACH, time.as_millis());
-    let run = format!("run {RLOCK} lock:coupon:7 {threads} {COUNTER} {millis} 5000");
+    let work = work.as_micros();
+    let run = format!("run {RLOCK} lock:coupon:7 {threads} {work} {millis} 5000 {COUNTER}");
     stage.java.send(&run);
 }
 
@@ -66,10 +76,9 @@ fn finish_java(stage: &mut Stage) -> Side {
     }
 }
 
-pub async fn both_sides_get_turns(stage: &mut Stage) {
-    // A cold JVM would be measured in place of the lock.
-    start_java(stage, Duration::from_secs(2));
-    finish_java(stage);
+/// A body lasts at least `work`. Short ones favour our hand-overs within a process. Long ones
+/// favour Redisson, as its key is then seldom free.
+pub async fn both_sides_get_turns(stage: &mut Stage, work: Duration) {
     stage.node_of(COUNTER).query::<()>(&["DEL", COUNTER]);
 
     let client = redis::Client::open(stage.node_of(COUNTER).url()).unwrap();
@@ -80,10 +89,10 @@ pub async fn both_sides_get_turns(stage: &mut Stage) {
     let mut tasks = Vec::new();
     for _ in 0..MANAGERS {
         let locks = LockManager::connect(&stage.url).await.unwrap();
-        let task = |_| tokio::spawn(claim_until(end, locks.clone(), redis.clone()));
+        let task = |_| tokio::spawn(claim_until(end, work, locks.clone(), redis.clone()));
         tasks.extend((0..TASKS_EACH).map(task));
     }
-    start_java(stage, end.saturating_duration_since(Instant::now()));
+    start_java(stage, end.saturating_duration_since(Instant::now()), work);
 
     let mut rust = Side::default();
     for task in tasks {
@@ -96,7 +105,9 @@ pub async fn both_sides_get_turns(stage: &mut Stage) {
     let total = rust.turns + java.turns;
     for (name, side) in [("Rust", &rust), ("Java", &java)] {
         let (share, wait) = (side.turns * 100 / total, side.longest_wait);
-        println!("  saturated: {name} had {share}% of {total} turns, longest wait {wait:.0?}");
+        println!(
+            "  saturated, {work:?} of work: {name} had {share}% of {total} turns, longest wait {wait:.0?}"
+        );
     }
 
     let claims: u64 = stage.node_of(COUNTER).query(&["GET", COUNTER]);
