@@ -10,6 +10,10 @@ pub(crate) const RESEND_AFTER: Duration = Duration::from_millis(500);
 /// With the heartbeat that makes at most five in any second.
 const HINTED_PER_SECOND: usize = 4;
 
+/// A hint that had to wait for the budget leaves this long for a fresh one to use it. A busy
+/// foreign lock is free only just after its notice, so a request at any other time is wasted.
+const STALE_HINT_YIELDS: Duration = Duration::from_millis(150);
+
 pub(super) struct Pace {
     /// Oldest first.
     recent: [Option<Instant>; HINTED_PER_SECOND],
@@ -37,7 +41,12 @@ impl Pace {
     /// Asks by `at` if the budget allows, since the lock may be free then.
     pub fn hint(&mut self, at: Instant) {
         let allowed = self.recent[0].map_or(at, |oldest| oldest + Duration::from_secs(1));
-        self.due = self.due.min(at.max(allowed));
+        let at = if at < allowed {
+            allowed + STALE_HINT_YIELDS
+        } else {
+            at
+        };
+        self.due = self.due.min(at);
     }
 
     /// Asks at `at` whatever the budget, since the lock is ours to take then.
@@ -49,6 +58,19 @@ impl Pace {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_spent_budget_goes_to_the_next_fresh_hint() {
+        let start = Instant::now();
+        let at = |ms| start + Duration::from_millis(ms);
+        let mut pace = Pace::starting(start);
+        for ms in [0, 300, 600, 900] {
+            pace.sent(at(ms));
+        }
+        pace.hint(at(950));
+        pace.hint(at(1040));
+        assert_eq!(pace.due(), at(1040));
+    }
 
     #[test]
     fn no_storm_of_hints_makes_more_than_five_requests_in_a_second() {

@@ -7,7 +7,9 @@ local WAITER_LIFE = 1200000
 -- Other libraries get in only when the key vanishes, which a chain of hand-overs prevents. So a
 -- chain is broken at this age (microseconds), and our processes stay away for this pause (ms):
 -- soon and for long if Redisson is seen to wait, else seldom and briefly.
-local COURTEOUS_CHAIN, COURTEOUS_PAUSE = 40000, 40
+-- We win the key back from Redisson only a few times a second, so a shorter chain starves us;
+-- its turns take several times as long as ours, so a shorter pause starves it.
+local COURTEOUS_CHAIN, COURTEOUS_PAUSE = 150000, 100
 local BLIND_CHAIN, BLIND_PAUSE = 2000000, 5
 -- The others come back this much later than the first in line, so that it keeps its turn.
 local HEAD_START = 2
