@@ -6,6 +6,8 @@ mod acquire;
 mod ambient;
 mod builder;
 mod call;
+#[cfg(feature = "cli")]
+mod cli;
 mod clock;
 mod engine;
 mod error;
@@ -29,6 +31,9 @@ pub mod __private;
 
 pub use ambient::set_global;
 pub use builder::LockManagerBuilder;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use cli::main as __lockctl;
 pub use error::{LockError, LossReason};
 pub use guard::LockGuard;
 pub use held::Held;

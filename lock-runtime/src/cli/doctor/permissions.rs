@@ -1,0 +1,88 @@
+//! What the user of the URL may do, found by trying it on a key that no one else has.
+
+use super::{Finding, Node, Verdict, ask};
+use crate::{LockError, LockManager};
+
+fn trial_key() -> String {
+    format!(
+        "lockctl:doctor:{:016x}",
+        getrandom::u64().unwrap_or_default()
+    )
+}
+
+pub(super) fn is_denial(error: &str) -> bool {
+    error.contains("NOPERM") || error.contains("permission") || error.contains("unknown command")
+}
+
+pub(super) async fn try_a_lock(locks: &LockManager) -> Finding {
+    let key = trial_key();
+    let trial = async {
+        let guard = locks.lock(&key).acquire().await?;
+        let seen_held = locks.inspect(&key).await?.is_some();
+        guard.release().await?;
+        Ok::<_, LockError>(seen_held && locks.inspect(&key).await?.is_none())
+    };
+    let broken = Verdict::Broken(
+        "It needs a primary with free memory, and the permissions below. \
+         If the user is limited to some keys, give --prefix.",
+    );
+    match trial.await {
+        Ok(true) => Verdict::Fine.on("took a lock, saw it, and released it"),
+        Ok(false) => broken.on("a lock was not there while held, or still there after its release"),
+        Err(error) => broken.on(error.to_string()),
+    }
+}
+
+/// None of these changes anything, as the key is absent. On Cluster, permissions are checked
+/// before the key's slot is. It leaves the connection subscribed, so it must come last.
+pub(super) async fn check(locks: &LockManager, node: &Node) -> Finding {
+    let key = &*locks.full_key(&trial_key());
+    let essential: [&[&str]; 12] = [
+        &["EVAL", "return 0", "1", key],
+        &["EVALSHA", "0", "1", key],
+        &["TIME"],
+        &["EXISTS", key],
+        &["HGET", key, "field"],
+        &["HGETALL", key],
+        &["HLEN", key],
+        &["HSET", key, "field", "value", "a field with no value"],
+        &["HDEL", key, "field"],
+        &["PEXPIRE", key, "1"],
+        &["PTTL", key],
+        &["DEL", key],
+    ];
+    if let Some(denied) = denied(node, &essential, 1).await {
+        return Verdict::Broken("Allow these commands on the keys of your locks.").on(denied);
+    }
+
+    let (ours, redissons) = ("lock-runtime:doctor", "redisson_lock__channel:{doctor}");
+    let helpful: [&[&str]; 5] = [
+        &["SCAN", "0"],
+        &["PUBSUB", "NUMSUB"],
+        &["PUBLISH", ours, ""],
+        &["PUBLISH", redissons, ""],
+        &["SUBSCRIBE", ours],
+    ];
+    match denied(node, &helpful, 2).await {
+        None => Verdict::Fine.on("every command and channel that locks use is allowed"),
+        Some(denied) => Verdict::Warning(
+            "Without pub/sub waiters poll, and `list` needs SCAN. \
+             Allow: +scan +publish +subscribe +unsubscribe +pubsub &lock-runtime:* &redisson_lock__channel:*",
+        )
+        .on(denied),
+    }
+}
+
+/// Names the commands that are refused, each by its first `words` words.
+async fn denied(node: &Node, commands: &[&[&str]], words: usize) -> Option<String> {
+    let mut names = Vec::new();
+    for command in commands {
+        if ask::<()>(node, command)
+            .await
+            .is_err_and(|error| is_denial(&error))
+        {
+            names.push(command[..words].join(" "));
+        }
+    }
+    (!names.is_empty()).then(|| format!("denied: {}", names.join(", ")))
+}

@@ -1,0 +1,114 @@
+//! Bad arguments, bad servers, and passwords.
+
+use lock_testkit::{Port, Redis};
+
+use crate::{Outcome, ask, lockctl};
+
+const EVERY_ACTION: [&[&str]; 5] = [
+    &["list"],
+    &["inspect", "key"],
+    &["release", "key", "--yes"],
+    &["doctor"],
+    &["run", "key", "--", "echo", "ran"],
+];
+
+#[test]
+fn bad_arguments_are_refused_with_the_reason() {
+    let redis = Redis::start();
+    let cases: [(&[&str], &str); 13] = [
+        (&[], "Usage: lockctl"),
+        (&["lsit"], "'list'"),
+        (&["inspect"], "<KEY>"),
+        (&["inspect", " "], "the key is blank"),
+        (&["list", "--jsn"], "'--json'"),
+        (&["list", "--timeout", "0s"], "more than zero"),
+        (&["run", "key"], "<COMMAND>"),
+        (&["run", "key", "echo"], "<KEY> -- <COMMAND>"),
+        (
+            &["run", "key", "--wait", "5", "--", "echo"],
+            "with its unit",
+        ),
+        (
+            &["run", "key", "--lease", "1ms", "--", "echo"],
+            "minimum of 100ms",
+        ),
+        (
+            &["run", "key", "--permits", "0", "--", "echo"],
+            "at least 1",
+        ),
+        (
+            &["run", "key", "--permits=2", "--read", "--", "echo"],
+            "cannot be used with",
+        ),
+        (&["list", "--url", "http://127.0.0.1"], "redis://"),
+    ];
+    for (arguments, reason) in cases {
+        let outcome = ask(&redis.url(), arguments);
+        outcome.fails(2, reason);
+        assert_eq!(outcome.stdout, "");
+    }
+}
+
+#[test]
+fn there_is_no_default_server() {
+    let unset = Outcome::of(lockctl("", &["list"]).env_remove("REDIS_URL"), "");
+    unset.fails(2, "set REDIS_URL or pass --url");
+    ask("", &["list"]).fails(2, "set REDIS_URL or pass --url");
+}
+
+#[test]
+fn an_unreachable_server_fails_every_action() {
+    let port = Port::reserve();
+    for action in EVERY_ACTION {
+        let outcome = ask(&format!("redis://127.0.0.1:{}", port.number()), action);
+        outcome.fails(69, "Redis is unavailable");
+        assert_eq!(outcome.stdout, "");
+    }
+}
+
+#[test]
+fn a_silent_server_times_out() {
+    let redis = Redis::start();
+    redis.pause();
+    ask(&redis.url(), &["list", "--timeout", "200ms"]).fails(69, "Redis is unavailable");
+}
+
+#[test]
+fn the_flag_wins_over_the_variable_on_either_side_of_the_action() {
+    let url = &Redis::start();
+    ask("nonsense", &["--url", &url.url(), "list"]).success();
+    ask("nonsense", &["list", "--url", &url.url()]).success();
+}
+
+#[test]
+fn no_output_shows_a_password() {
+    let redis = Redis::start_with(&["--requirepass", "s3cret-right"]);
+    let closed = Port::reserve();
+    let right = format!("redis://:s3cret-right@{}", redis.address());
+    let urls = [
+        (right.clone(), 0),
+        (format!("redis://:s3cret-wrong@{}", redis.address()), 69),
+        (format!("redis://:s3cret@127.0.0.1:{}", closed.number()), 69),
+        ("redis://:s3cret@127.0.0.1:port".into(), 2),
+        (format!("rdis://:s3cret@{}", redis.address()), 2),
+    ];
+    let check = |url: &str, arguments: &[&str], code| {
+        let outcome = ask(url, arguments);
+        assert_eq!(outcome.code, Some(code), "{arguments:?}: {outcome:?}");
+        assert!(!format!("{outcome:?}").contains("s3cret"), "{outcome:?}");
+    };
+    for (url, code) in &urls {
+        EVERY_ACTION
+            .iter()
+            .for_each(|action| check(url, action, *code));
+    }
+    check(&right, &["--help"], 0);
+    check(&right, &["run", "--help"], 0);
+    check(&right, &[], 2);
+    check(&right, &[&right, "list"], 2);
+    check(&right, &["doctor", &right], 2);
+    check(&right, &["list", &format!("--timeout={right}")], 2);
+    check(&right, &["list", &format!("--uri={right}")], 2);
+    check(&right, &["list", &right], 2);
+    check(&right, &["inspect", &right], 2);
+}

@@ -1,0 +1,115 @@
+//! `doctor`.
+
+use std::time::Duration;
+
+use lock_testkit::{Cluster, Proxy, Redis, Sentinel};
+
+use crate::{Outcome, ask};
+
+/// Asserts the mark of a check, and that its line or its advice has `text`.
+#[track_caller]
+fn finds(report: &str, check: &str, mark: &str, text: &str) {
+    let start = format!("  {mark:6}{check}");
+    let lines = report.lines().skip_while(|line| !line.starts_with(&start));
+    let finding: String = lines.take(if mark == "ok" { 1 } else { 2 }).collect();
+    assert!(
+        finding.contains(text),
+        "no {start:?} with {text:?} in\n{report}"
+    );
+}
+
+fn as_user(redis: &Redis, rules: &str, arguments: &[&str]) -> Outcome {
+    let command = format!("ACL SETUSER app reset resetchannels on >word {rules}");
+    redis.query::<()>(&command.split(' ').collect::<Vec<_>>());
+    let url = format!("redis://app:word@{}", redis.address());
+    ask(&url, &[&["doctor"], arguments].concat())
+}
+
+#[test]
+fn a_careful_server_passes_and_is_left_as_it_was() {
+    let redis = Redis::start_with(&["--appendonly", "yes", "--appendfsync", "always"]);
+    let report = ask(&redis.url(), &["doctor", "--timeout", "20s"]).success();
+    finds(&report, "trial", "ok", "released");
+    finds(&report, "eviction", "ok", "noeviction");
+    finds(&report, "persistence", "ok", "always");
+    finds(&report, "replicas", "ok", "none");
+    finds(&report, "permissions", "ok", "allowed");
+    assert!(report.contains("median"), "{report}");
+    assert!(redis.keys().is_empty());
+}
+
+#[test]
+fn each_risk_comes_with_advice() {
+    let redis = Redis::start_with(&["--maxmemory", "64mb", "--maxmemory-policy", "volatile-lru"]);
+    let _replica = redis.start_replica();
+    let far_away = Proxy::to(redis.port());
+    far_away.delay_replies(Duration::from_millis(15));
+    let report = ask(&far_away.url(), &["doctor"]).success();
+    finds(&report, "latency", "warn", "Move Redis nearer");
+    finds(&report, "eviction", "warn", "evicts held locks");
+    finds(&report, "persistence", "warn", "appendonly yes");
+    finds(&report, "replicas", "warn", "replica_acks");
+}
+
+#[test]
+fn a_full_server_fails() {
+    let redis = Redis::start_with(&["--maxmemory", "1"]);
+    let outcome = ask(&redis.url(), &["doctor"]);
+    outcome.fails(1, "locks will not work");
+    finds(&outcome.stdout, "trial", "FAIL", "maxmemory");
+}
+
+#[test]
+fn missing_permissions_are_named() {
+    let redis = Redis::start();
+    let no_channels = as_user(&redis, "~* +@all -@dangerous", &[]).success();
+    finds(
+        &no_channels,
+        "permissions",
+        "warn",
+        "SUBSCRIBE lock-runtime:",
+    );
+    finds(&no_channels, "eviction", "warn", "unknown");
+
+    let no_renewal = as_user(&redis, "~* &* +@all -hget", &[]);
+    no_renewal.fails(1, "locks will not work");
+    finds(&no_renewal.stdout, "permissions", "FAIL", "denied: HGET ");
+
+    let own_keys = "~shop:* &lock-runtime:* &redisson_lock__channel:* +@all";
+    finds(
+        &as_user(&redis, own_keys, &[]).stdout,
+        "trial",
+        "FAIL",
+        "--prefix",
+    );
+    let report = as_user(&redis, own_keys, &["--prefix", "shop:"]).success();
+    finds(&report, "permissions", "ok", "allowed");
+}
+
+#[test]
+fn every_primary_is_examined() {
+    let cluster = Cluster::start(0);
+    cluster.nodes[1].query::<()>(&["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]);
+    let report = ask(&cluster.url(), &["doctor"]).success();
+    for (index, node) in cluster.nodes.iter().enumerate() {
+        let (_, rest) = report
+            .split_once(&format!("primary {}", node.address()))
+            .unwrap();
+        let section = rest.split("\n\n").next().unwrap();
+        finds(
+            section,
+            "eviction",
+            ["ok", "warn", "ok"][index],
+            "maxmemory-policy",
+        );
+        finds(section, "permissions", "ok", "allowed");
+    }
+
+    let sentinel = Sentinel::start();
+    finds(
+        &ask(&sentinel.url(), &["doctor"]).success(),
+        "replicas",
+        "warn",
+        "connected",
+    );
+}

@@ -1,0 +1,83 @@
+//! `lockctl` as a process, against real servers.
+
+mod connecting;
+mod doctor;
+mod look;
+mod release;
+mod run;
+mod stopping;
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+
+use lock_runtime::{Lock, LockGuard, LockManager};
+use tokio::runtime::Runtime;
+
+/// Runs the managers that stand for services, while a test blocks on `lockctl`.
+static SERVICES: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+
+fn service(url: &str) -> LockManager {
+    SERVICES.block_on(LockManager::connect(url)).unwrap()
+}
+
+fn hold(lock: Lock) -> LockGuard {
+    SERVICES.block_on(lock.acquire()).unwrap()
+}
+
+fn lockctl(url: &str, arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_lockctl"));
+    command.env("REDIS_URL", url).args(arguments);
+    command
+}
+
+#[derive(Debug)]
+struct Outcome {
+    code: Option<i32>,
+    stdout: String,
+    stderr: String,
+}
+
+impl Outcome {
+    fn of(command: &mut Command, input: &str) -> Self {
+        let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = piped.stderr(Stdio::piped()).spawn().unwrap();
+        // It may have ended without reading.
+        let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+        let output = child.wait_with_output().unwrap();
+        Self {
+            code: output.status.code(),
+            stdout: String::from_utf8(output.stdout).unwrap(),
+            stderr: String::from_utf8(output.stderr).unwrap(),
+        }
+    }
+
+    #[track_caller]
+    fn success(self) -> String {
+        assert_eq!((self.code, &*self.stderr), (Some(0), ""), "{self:?}");
+        self.stdout
+    }
+
+    #[track_caller]
+    fn json(self) -> serde_json::Value {
+        serde_json::from_str(&self.success()).unwrap()
+    }
+
+    #[track_caller]
+    fn fails(&self, code: i32, message: &str) {
+        assert_eq!(self.code, Some(code), "{self:?}");
+        assert!(self.stderr.contains(message), "no {message:?} in {self:?}");
+    }
+}
+
+fn ask(url: &str, arguments: &[&str]) -> Outcome {
+    Outcome::of(&mut lockctl(url, arguments), "")
+}
+
+/// Blocks until `count` processes are in line for `key`.
+fn await_waiters(locks: &LockManager, key: &str, count: usize) {
+    lock_testkit::until("the waiters are in line", || {
+        let info = SERVICES.block_on(locks.inspect(key)).unwrap();
+        info.is_some_and(|info| info.waiters.len() == count)
+    });
+}

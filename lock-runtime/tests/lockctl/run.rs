@@ -1,0 +1,173 @@
+//! `run`: the lock, and what passes between the caller and the command.
+
+use std::process::Command;
+
+use lock_testkit::{Process, Redis};
+
+use crate::{Outcome, ask, await_waiters, hold, lockctl, service};
+
+pub fn shell(url: &str, options: &[&str], script: &str) -> Command {
+    lockctl(
+        url,
+        &[&["run", "job"], options, &["--", "sh", "-c", script]].concat(),
+    )
+}
+
+/// Holds the lock until it is sent a line.
+fn holding(url: &str, options: &[&str]) -> Process {
+    let process = Process::spawn(&mut shell(url, options, "echo holding; read line"));
+    process.expect_line("holding");
+    process
+}
+
+#[test]
+fn the_command_gets_its_arguments_and_streams_untouched() {
+    let redis = Redis::start();
+    let script = r#"cat; printf '[%s]' "$0" "$@"; echo oops >&2"#;
+    let mut command = shell(&redis.url(), &[], script);
+    let outcome = Outcome::of(command.args(["a b", "$HOME;*", "--url", ""]), "input");
+    assert_eq!(outcome.stdout, "input[a b][$HOME;*][--url][]");
+    assert_eq!((outcome.code, &*outcome.stderr), (Some(0), "oops\n"));
+}
+
+#[test]
+fn the_command_gets_the_key_and_a_rising_token() {
+    let redis = Redis::start();
+    let locks = service(&redis.url());
+    let before = hold(locks.lock("job")).fencing_token();
+    let script = "echo $LOCK_KEY $LOCK_FENCING_TOKEN";
+    let output = Outcome::of(&mut shell(&redis.url(), &["--wait=30s"], script), "").success();
+    let token: u64 = output.trim().strip_prefix("job ").unwrap().parse().unwrap();
+    assert!(before < token && token < hold(locks.lock("job")).fencing_token());
+}
+
+#[test]
+fn every_ending_gives_its_code_and_frees_the_key() {
+    let redis = Redis::start();
+    let cases: [(&[&str], i32); 5] = [
+        (&["true"], 0),
+        (&["sh", "-c", "exit 42"], 42),
+        (&["sh", "-c", "kill -s KILL $$"], 137),
+        (&["./no such program"], 127),
+        (&["./Cargo.toml"], 126),
+    ];
+    for (command, code) in cases {
+        let outcome = ask(&redis.url(), &[&["run", "job", "--"], command].concat());
+        assert_eq!(outcome.code, Some(code), "{outcome:?}");
+        assert!(redis.keys().is_empty());
+    }
+}
+
+#[test]
+fn a_second_command_fails_fast_or_waits_its_turn() {
+    let redis = Redis::start();
+    let url = &redis.url();
+    let mut first = holding(url, &[]);
+    let refused = Outcome::of(&mut shell(url, &[], "echo ran"), "");
+    refused.fails(75, "busy, held by lockctl run");
+    refused.fails(75, &format!("pid {}", first.pid()));
+    assert_eq!(refused.stdout, "");
+
+    let mut second = Process::spawn(&mut shell(url, &["--wait", "forever"], "echo ran"));
+    await_waiters(&service(url), "job", 1);
+    first.send_line("");
+    second.expect_line("ran");
+    assert!(first.wait().success() && second.wait().success());
+}
+
+#[test]
+fn a_command_may_outlast_its_lease() {
+    let redis = Redis::start();
+    Outcome::of(
+        &mut shell(&redis.url(), &["--lease", "1500ms"], "sleep 3"),
+        "",
+    )
+    .success();
+}
+
+#[test]
+fn min_hold_outlasts_the_process() {
+    let redis = Redis::start();
+    let fire = || {
+        Outcome::of(
+            &mut shell(&redis.url(), &["--min-hold", "5m"], "echo ran"),
+            "",
+        )
+    };
+    assert_eq!(fire().success(), "ran\n");
+    fire().fails(75, "busy");
+}
+
+#[test]
+fn readers_and_permit_holders_share() {
+    let redis = Redis::start();
+    let url = &redis.url();
+    for (mode, excluded) in [("--read", "--lease=30s"), ("--permits=2", "--permits=2")] {
+        let holders = [holding(url, &[mode]), holding(url, &[mode])];
+        Outcome::of(&mut shell(url, &[excluded], "true"), "").fails(75, "busy");
+        for mut holder in holders {
+            holder.send_line("");
+            assert!(holder.wait().success());
+        }
+    }
+}
+
+#[test]
+fn signals_reach_the_command_which_keeps_the_lock_until_it_ends() {
+    let redis = Redis::start();
+    let script = "trap 'echo usr1' USR1; trap 'echo term' TERM; echo ready
+        for try in $(seq 100); do read line && exit 7; done";
+    let mut process = Process::spawn(&mut shell(&redis.url(), &[], script));
+    process.expect_line("ready");
+    for (signal, echo) in [("USR1", "usr1"), ("TERM", "term")] {
+        process.signal(signal);
+        process.expect_line(echo);
+        assert_eq!(redis.keys(), ["job"]);
+    }
+    process.send_line("");
+    assert_eq!(process.wait().code(), Some(7));
+    assert!(redis.keys().is_empty());
+}
+
+#[test]
+fn a_signal_during_the_wait_leaves_the_line() {
+    let redis = Redis::start();
+    let locks = service(&redis.url());
+    let _held = hold(locks.lock("job"));
+    let mut process = Process::spawn(&mut shell(&redis.url(), &["--wait=forever"], "true"));
+    await_waiters(&locks, "job", 1);
+    process.signal("TERM");
+    assert_eq!(process.wait().code(), Some(143));
+    assert_eq!(redis.query::<u32>(&["HLEN", "job"]), 1);
+}
+
+/// Starts a shell in which `$LOCKCTL` is the program.
+#[cfg(target_os = "linux")]
+fn launch(redis: &Redis, launcher: &[&str]) -> Process {
+    let mut command = Command::new(launcher[0]);
+    command.args(&launcher[1..]).env("SHELL", "/bin/sh");
+    command.env("LOCKCTL", env!("CARGO_BIN_EXE_lockctl"));
+    Process::spawn(command.env("REDIS_URL", redis.url()))
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn an_ignored_hangup_stays_ignored() {
+    let redis = Redis::start();
+    let script = r#"trap '' HUP; "$LOCKCTL" run job -- sh -c 'kill -s HUP $$ $PPID; echo alive'"#;
+    let mut process = launch(&redis, &["sh", "-c", script]);
+    process.expect_line("alive");
+    assert!(process.wait().success());
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_command_can_read_the_terminal_and_gives_it_back() {
+    let redis = Redis::start();
+    let script = r#""$LOCKCTL" run job -- sh -c 'read a; echo inner $a'; read b; echo outer $b"#;
+    let terminal = launch(&redis, &["script", "-qc", script, "/dev/null"]);
+    terminal.send_line("one");
+    assert_eq!(terminal.expect_line("inner"), "one");
+    terminal.send_line("two");
+    assert_eq!(terminal.expect_line("outer"), "two");
+}

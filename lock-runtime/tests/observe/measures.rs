@@ -1,0 +1,127 @@
+//! The `metrics` feature.
+
+use std::collections::BTreeMap;
+
+use lock_runtime::{LockError, distributed_lock};
+use metrics_util::debugging::{DebugValue, DebuggingRecorder};
+use tokio::time::timeout;
+
+use crate::traces::logged_locks;
+use crate::{SECOND, ship, ship_while};
+
+/// Every series that `work` touches, with its count or its samples in whole seconds.
+async fn measure(work: impl Future<Output = ()>) -> BTreeMap<String, Vec<u64>> {
+    let recorder = DebuggingRecorder::new();
+    let _recording = metrics::set_default_local_recorder(&recorder);
+    work.await;
+    let mut series = BTreeMap::new();
+    for (key, _, _, value) in recorder.snapshotter().snapshot().into_vec() {
+        let labels = key
+            .key()
+            .labels()
+            .map(|label| format!(" {}={}", label.key(), label.value()));
+        let values = match value {
+            DebugValue::Counter(count) => vec![count],
+            DebugValue::Histogram(samples) => {
+                samples.iter().map(|sample| sample.0 as u64).collect()
+            }
+            DebugValue::Gauge(_) => panic!("there are no gauges"),
+        };
+        series.insert(
+            key.key().name().to_owned() + &labels.collect::<String>(),
+            values,
+        );
+    }
+    series
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_histograms_hold_the_wait_and_the_hold() {
+    let locks = logged_locks();
+    locks.make_busy("order:1");
+    let series = measure(async {
+        ship_while(&locks, 3, || {}).await.unwrap_err();
+        ship_while(&locks, 3, || locks.free("order:1"))
+            .await
+            .unwrap();
+    });
+    let series = series.await;
+    assert_eq!(
+        series["distributed_lock_wait_seconds key=order:<id>"],
+        [5, 2]
+    );
+    assert_eq!(series["distributed_lock_hold_seconds key=order:<id>"], [3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_call_counts_once_under_its_outcome() {
+    #[distributed_lock(key = "order:<id>", lease = SECOND / 1000)]
+    async fn misconfigured(id: u32) -> Result<(), LockError> {
+        Ok(())
+    }
+
+    let locks = logged_locks();
+    let manager = locks.manager();
+    let mut series = measure(manager.scope(async {
+        ship(1, 1).await.unwrap();
+        timeout(SECOND, ship(2, 60)).await.unwrap_err();
+        misconfigured(1).await.unwrap_err();
+        ship_while(&locks, 60, || locks.make_busy("order:1"))
+            .await
+            .unwrap_err();
+        ship(1, 1).await.unwrap_err();
+        timeout(SECOND, ship(1, 1)).await.unwrap_err();
+        locks.set_outage(true);
+        ship(3, 1).await.unwrap_err();
+        manager.shutdown(SECOND).await;
+        ship(3, 1).await.unwrap_err();
+    }))
+    .await;
+
+    let mut count = |outcome| {
+        series.remove(&format!(
+            "distributed_lock_calls_total key=order:<id> outcome={outcome}"
+        ))
+    };
+    assert_eq!(count("released"), Some(vec![2]));
+    for outcome in [
+        "refused",
+        "lost",
+        "busy",
+        "cancelled",
+        "unavailable",
+        "shut_down",
+    ] {
+        assert_eq!(count(outcome), Some(vec![1]), "{outcome}");
+    }
+    assert_eq!(series.len(), 2, "only the histograms are left: {series:#?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_number_of_series_does_not_grow_with_the_keys() {
+    #[distributed_lock(key = ["from:<id>", "to:<id>"])]
+    async fn transfer(id: u32) -> Result<(), LockError> {
+        Ok(())
+    }
+
+    let manager = logged_locks().manager();
+    let (by_builder, line) = (|id| manager.lock(format!("user:{id}")), line!());
+    let series = measure(manager.scope(async {
+        for id in 0..300 {
+            ship(id, 0).await.unwrap();
+            transfer(id).await.unwrap();
+            drop(by_builder(id).acquire().await.unwrap());
+        }
+    }))
+    .await;
+
+    assert_eq!(series.len(), 3 * 3, "{:#?}", series.keys());
+    for label in [
+        "order:<id>",
+        "from:<id>, to:<id>",
+        &format!("{}:{line}", file!()),
+    ] {
+        let name = format!("distributed_lock_calls_total key={label} outcome=released");
+        assert_eq!(series.get(&name), Some(&vec![300]), "{:#?}", series.keys());
+    }
+}

@@ -1,0 +1,162 @@
+//! Spans and events, as a plain subscriber prints them.
+
+use std::cell::RefCell;
+use std::io;
+use std::sync::Once;
+
+use lock_runtime::OnLost;
+use lock_runtime::testing::TestLocks;
+use tracing::{Instrument, Level, info_span};
+use tracing_subscriber::fmt::format::FmtSpan;
+
+use crate::{SECOND, ship, ship_while};
+
+thread_local! {
+    static LOG: RefCell<Vec<u8>> = RefCell::default();
+}
+
+struct ThreadLog;
+
+impl io::Write for ThreadLog {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        LOG.with_borrow_mut(|log| log.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// One global subscriber: with one for each thread, tracing caches which call sites are wanted
+/// from whichever thread reaches them first.
+pub fn logged_locks() -> TestLocks {
+    static SUBSCRIBE: Once = Once::new();
+    SUBSCRIBE.call_once(|| {
+        let format = tracing_subscriber::fmt()
+            .without_time()
+            .with_writer(|| ThreadLog);
+        format
+            .with_max_level(Level::TRACE)
+            .with_span_events(FmtSpan::CLOSE)
+            .init();
+    });
+    LOG.take();
+    TestLocks::new()
+}
+
+fn log() -> Vec<String> {
+    let log = String::from_utf8(LOG.take()).unwrap();
+    log.lines().map(|line| line.trim().to_owned()).collect()
+}
+
+fn warnings() -> Vec<String> {
+    log()
+        .into_iter()
+        .filter(|line| line.starts_with("WARN"))
+        .collect()
+}
+
+/// In a pattern, `*` stands for any text.
+#[track_caller]
+fn assert_lines(lines: &[String], patterns: &[&str]) {
+    assert_eq!(lines.len(), patterns.len(), "{lines:#?}");
+    for (line, pattern) in lines.iter().zip(patterns) {
+        let mut pieces = pattern.split('*');
+        let rest = line.strip_prefix(pieces.next().unwrap());
+        let rest = pieces.fold(rest, |rest, piece| Some(rest?.split_once(piece)?.1));
+        assert!(rest.is_some(), "no {pattern:?} in its place: {lines:#?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_has_a_wait_and_a_hold_under_the_callers_span() {
+    let locks = logged_locks();
+    locks.make_busy("order:1");
+    let call = ship_while(&locks, 3, || locks.free("order:1"));
+    call.instrument(info_span!("request")).await.unwrap();
+
+    let wait = r#"DEBUG request:lock.wait{keys=["order:1"] function=observe::ship}: lock_runtime:"#;
+    let hold = r#"DEBUG request:lock.hold{keys=["order:1"] token=*}: lock_runtime:"#;
+    assert_lines(
+        &log(),
+        &[
+            &format!("{wait} lock acquired * token=* waited=2"),
+            &format!("{wait} close"),
+            "INFO request: observe: shipping",
+            &format!("{hold} lock released held=3"),
+            &format!("{hold} close"),
+            "INFO request: observe::traces: close",
+        ],
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_busy_lock_names_its_holder_and_is_no_warning() {
+    let locks = logged_locks();
+    let holder = locks.manager().scope(ship(1, 60));
+    let refused = ship_while(&locks, 1, || drop(log()));
+    let refused = async {
+        let error = refused.await.unwrap_err();
+        (error, log())
+    };
+    let (_, (error, lines)) = tokio::join!(biased; holder, refused);
+
+    let holder = format!(
+        "held by observe::ship (host *, pid {}) since 20",
+        std::process::id()
+    );
+    assert_lines(
+        &[error.to_string()],
+        &[&format!("lock \"order:1\": busy, {holder}")],
+    );
+    let event = format!("DEBUG lock.wait* lock not acquired error=*{holder}* waited=5");
+    assert_lines(&lines, &[&event, "DEBUG lock.wait* close"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_loss_warns_when_it_happens_and_when_the_call_ends() {
+    for on_lost in [OnLost::Cancel, OnLost::Finish] {
+        let locks = logged_locks();
+        let call = locks.manager().lock("job").on_lost(on_lost).run(|_| async {
+            locks.lose("job");
+            tokio::time::sleep(SECOND).await;
+        });
+        assert_eq!(call.await.is_ok(), on_lost == OnLost::Finish);
+        assert_lines(
+            &warnings(),
+            &[
+                r#"WARN lock_runtime: lock lost key="job" reason=it was removed"#,
+                r#"WARN lock_runtime: call ended without its lock error=lock "job": lost* held="#,
+            ],
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_kind_of_failed_request_warns_once_however_often_it_is_retried() {
+    let cases = [(0, "request"), (25, "renewal"), (3, "release")];
+    for (seconds, kind) in cases {
+        let locks = logged_locks();
+        locks.set_outage(seconds == 0);
+        let outcome = ship_while(&locks, seconds, || locks.set_outage(true)).await;
+        assert_eq!(outcome.is_ok(), seconds > 0);
+        let mut warnings = warnings();
+        warnings.retain(|line| line.contains(kind));
+        let event = format!("WARN * lock {kind} failed* key=\"order:1\" error=a simulated outage");
+        assert_lines(&warnings, &[&event]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_cannot_forge_a_log_line() {
+    let locks = logged_locks();
+    let key = "job\nforged\u{1b}[2J";
+    let call = locks.manager().lock(key).run(|_| async { locks.lose(key) });
+    call.await.unwrap_err();
+    let lines = log();
+    assert!(lines.len() >= 4, "{lines:#?}");
+    assert!(
+        lines.iter().all(|line| line.contains(r"job\nforged\u{1b}")),
+        "{lines:#?}"
+    );
+}
