@@ -1,0 +1,212 @@
+//! The HTTP service.
+
+use std::io::Write;
+use std::net::TcpStream;
+use std::process::Command;
+use std::thread;
+use std::time::Duration;
+
+use lock_testkit::{Postgres, Process, Redis, until};
+
+use crate::{example, fails};
+
+struct Instance {
+    process: Process,
+    address: String,
+}
+
+impl Instance {
+    fn start(mut command: Command, flags: &[&str]) -> Self {
+        let process = Process::spawn(command.args(["--listen", "127.0.0.1:0"]).args(flags));
+        let address = process.expect_line("listening on");
+        Self { process, address }
+    }
+
+    fn on(redis: &Redis, postgres: &Postgres, flags: &[&str]) -> Self {
+        let mut command = example("coupon_service", Some(&redis.url()));
+        command.env("DATABASE_URL", postgres.url());
+        Self::start(command, flags)
+    }
+
+    fn send(&self, request: &str, body: &str) -> Pending {
+        let mut stream = TcpStream::connect(&self.address).unwrap();
+        stream
+            .set_read_timeout(Some(Duration::from_secs(60)))
+            .unwrap();
+        let headers = format!(
+            "content-type: application/json\r\ncontent-length: {}",
+            body.len()
+        );
+        let message = format!("{request} HTTP/1.0\r\n{headers}\r\n\r\n{body}");
+        stream.write_all(message.as_bytes()).unwrap();
+        Pending(stream)
+    }
+
+    fn create(&self, stock: u32) -> String {
+        self.send("PUT /coupons/1", &format!(r#"{{"stock":{stock}}}"#))
+            .reply()
+    }
+
+    fn claim(&self, user: u32) -> Pending {
+        self.send(&format!("POST /coupons/1/claims/{user}"), "")
+    }
+}
+
+struct Pending(TcpStream);
+
+impl Pending {
+    /// The status and the body.
+    fn reply(self) -> String {
+        let reply = std::io::read_to_string(self.0).unwrap();
+        let (head, body) = reply.split_once("\r\n\r\n").expect("a whole reply");
+        format!("{} {body}", head.split(' ').nth(1).unwrap())
+    }
+}
+
+/// Sends two claims for each user, from 8 clients, and returns how many succeeded.
+fn rush(instances: &[&Instance], users: std::ops::Range<u32>) -> usize {
+    let client = |client: usize| {
+        let instance = instances[client % instances.len()];
+        let replies = users.clone().skip(client / 2).step_by(4);
+        let replies = replies.map(|user| instance.claim(user).reply());
+        let is_issued = |reply: &String| match &reply[..3] {
+            "201" => true,
+            "403" | "409" | "410" => false,
+            _ => panic!("{reply}"),
+        };
+        replies.filter(is_issued).count()
+    };
+    thread::scope(|scope| {
+        let clients = [0, 1, 2, 3, 4, 5, 6, 7].map(|n| scope.spawn(move || client(n)));
+        clients
+            .into_iter()
+            .map(|client| client.join().unwrap())
+            .sum()
+    })
+}
+
+/// Starts a claim and stalls it after it has read the stock, until the session is dropped.
+fn stalled_claim(postgres: &Postgres, instance: &Instance, user: u32) -> (Pending, Process) {
+    let session = postgres.session();
+    session.send_line("BEGIN; LOCK TABLE claims; SELECT 'locked';");
+    session.expect_line("locked");
+    let claim = instance.claim(user);
+    until("the claim is stalled", || {
+        postgres.query("SELECT count(*) FROM pg_locks WHERE NOT granted") == "1"
+    });
+    (claim, session)
+}
+
+/// Claims issued, users served, and stock left.
+fn books(postgres: &Postgres) -> String {
+    postgres
+        .query("SELECT count(*), count(DISTINCT user_id), (SELECT stock FROM coupons) FROM claims")
+}
+
+#[test]
+fn two_instances_never_oversell_though_one_is_paused_past_its_lease() {
+    let (redis, postgres) = (Redis::start(), Postgres::start());
+    let flags = ["--lease", "1s", "--wait", "30s"];
+    let [sleeper, other] = [(); 2].map(|()| Instance::on(&redis, &postgres, &flags));
+    assert_eq!(sleeper.create(100), r#"201 {"left":100}"#);
+    let early = rush(&[&sleeper, &other], 0..60);
+
+    let (late_claim, stall) = stalled_claim(&postgres, &sleeper, 1000);
+    sleeper.process.pause();
+    drop(stall);
+    assert_eq!(early + rush(&[&other], 100..160), 100);
+    sleeper.process.resume();
+    let late_reply = late_claim.reply();
+
+    assert_eq!(books(&postgres), "100|100|0");
+    assert_eq!(late_reply, r#"409 {"error":"fenced"}"#);
+    assert_eq!(rush(&[&sleeper, &other], 200..260), 0);
+    until("no key is left", || redis.keys().is_empty());
+}
+
+#[test]
+fn a_shutdown_turns_waiters_away_and_lets_the_holder_finish() {
+    let (redis, postgres) = (Redis::start(), Postgres::start());
+    let [mut holder, mut waiter] =
+        [(); 2].map(|()| Instance::on(&redis, &postgres, &["--wait", "60s"]));
+    holder.create(5);
+    let (running, stall) = stalled_claim(&postgres, &holder, 1);
+    let waiting = waiter.claim(2);
+    until("it is in line", || {
+        redis.query::<u32>(&["HLEN", "lock:coupon:1"]) == 2
+    });
+
+    holder.process.signal("TERM");
+    waiter.process.signal("TERM");
+    assert_eq!(waiting.reply(), r#"503 {"error":"unavailable"}"#);
+    drop(stall);
+    assert_eq!(running.reply(), r#"201 {"left":4}"#);
+    assert!(holder.process.wait().success() && waiter.process.wait().success());
+    assert_eq!(books(&postgres), "1|1|4");
+    assert!(redis.keys().is_empty());
+}
+
+#[test]
+fn busy_is_409_and_an_outage_is_503() {
+    let mut redis = Redis::start();
+    let service = Instance::start(
+        example("coupon_service", Some(&redis.url())),
+        &["--wait=0s"],
+    );
+    service.create(5);
+    redis.query::<()>(&["SET", "lock:coupon:1", "someone else's"]);
+    assert_eq!(service.claim(1).reply(), r#"409 {"error":"busy"}"#);
+    redis.kill();
+    assert_eq!(service.claim(1).reply(), r#"503 {"error":"unavailable"}"#);
+    redis.restart();
+    until("it recovers", || {
+        service.claim(1).reply() == r#"201 {"left":4}"#
+    });
+}
+
+#[test]
+fn with_nothing_set_it_runs_on_sqlite_in_one_process() {
+    let service = Instance::start(example("coupon_service", None), &["--wait=30s"]);
+    assert_eq!(service.claim(1).reply(), r#"404 {"error":"not_found"}"#);
+    assert_eq!(service.create(20), r#"201 {"left":20}"#);
+    assert_eq!(service.create(99), r#"409 {"error":"exists"}"#);
+    assert_eq!(service.claim(1).reply(), r#"201 {"left":19}"#);
+    assert_eq!(
+        service.claim(1).reply(),
+        r#"403 {"error":"already_claimed"}"#
+    );
+    assert_eq!(rush(&[&service], 0..40), 19);
+    assert_eq!(service.claim(99).reply(), r#"410 {"error":"sold_out"}"#);
+    assert_eq!(
+        service.send("GET /coupons/1", "").reply(),
+        r#"200 {"left":0}"#
+    );
+    assert!(
+        service
+            .send("POST /coupons/one/claims/1", "")
+            .reply()
+            .starts_with("400")
+    );
+    assert!(
+        service
+            .send("PUT /coupons/2", r#"{"stock":-1}"#)
+            .reply()
+            .starts_with("422")
+    );
+}
+
+#[test]
+fn bad_settings_stop_it_at_the_start() {
+    let cases = [
+        (
+            ["--database-url", "nosql://127.0.0.1"],
+            1,
+            "can't open the database",
+        ),
+        (["--lease", "30"], 2, "--lease"),
+        (["--listen", "nowhere"], 2, "--listen"),
+    ];
+    for (flags, code, reason) in cases {
+        fails(example("coupon_service", None).args(flags), code, reason);
+    }
+}
