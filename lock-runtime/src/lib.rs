@@ -20,6 +20,8 @@ mod manager;
 mod observe;
 mod operate;
 mod options;
+#[cfg(test)]
+mod simulation;
 mod store;
 mod table;
 pub mod testing;

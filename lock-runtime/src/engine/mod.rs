@@ -139,6 +139,11 @@ impl Engine {
         }
     }
 
+    #[cfg(test)]
+    pub fn keys_in_use(&self) -> Vec<Key> {
+        self.state.lock().table.keys()
+    }
+
     /// Lets the watchdog stop once the last release is done.
     pub fn abandon(self: &Arc<Self>) {
         self.change(Route::Watchdog, |state, _, _| state.abandoned = true);

@@ -1,0 +1,170 @@
+//! Several managers over a faulty store, under paused time.
+//!
+//! `SIMULATION_SEEDS=0..10000` runs those seeds; a failure names its own.
+
+mod network;
+mod referee;
+
+use std::ops::Range;
+use std::panic::catch_unwind;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep, timeout};
+
+use self::network::Network;
+use self::referee::{JOB, JOB_MIN_HOLD, Referee};
+use crate::clock::Clock;
+use crate::manager::Config;
+use crate::store::Access;
+use crate::store::memory::MemoryServer;
+use crate::{LockError, LockManager, LossReason, Mode};
+
+const STORM: Duration = ms(8000);
+const LEASES: [Duration; 3] = [ms(300), ms(300), ms(1500)];
+
+const fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+#[test]
+fn promises_hold_under_random_faults() {
+    let seeds = std::env::var("SIMULATION_SEEDS").unwrap_or_else(|_| "0..300".into());
+    let parse = |(first, end): (&str, &str)| Some(first.parse().ok()?..end.parse().ok()?);
+    let seeds: Option<Range<u64>> = seeds.split_once("..").and_then(parse);
+    let (mut bodies, mut losses) = (0, 0);
+    for seed in seeds.expect("SIMULATION_SEEDS is a range, such as 0..10000") {
+        let tally = catch_unwind(|| {
+            let mut runtime = tokio::runtime::Builder::new_current_thread();
+            let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+            runtime.block_on(simulate(seed))
+        });
+        let tally = tally.unwrap_or_else(|_| panic!("SIMULATION_SEEDS={seed}..{}", seed + 1));
+        (bodies, losses) = (bodies + tally.0, losses + tally.1);
+    }
+    println!("{bodies} bodies, {losses} of them lost");
+    assert!(bodies > 0);
+}
+
+async fn simulate(seed: u64) -> (usize, usize) {
+    let mut random = Rng::with_seed(seed);
+    // With no faults, more must hold: nothing is unavailable, and nothing waits for an expiry.
+    let calm = seed.is_multiple_of(4);
+    let server = MemoryServer::new();
+    let referee = Arc::new(Referee::default());
+    let storm_ends = Instant::now() + STORM;
+
+    let mut processes = Vec::new();
+    for _ in 0..random.usize(2..5) {
+        let (store, identity) = server.connect();
+        let network = Network::new(store, random.fork(), if calm { ms(0) } else { STORM });
+        let locks = LockManager::new(network, identity, Clock::Tokio, Config::default());
+        let callers = (0..random.usize(1..5)).map(|_| Caller {
+            locks: locks.clone(),
+            referee: referee.clone(),
+            random: random.fork(),
+            calm,
+        });
+        let tasks: Vec<_> = callers.map(|c| tokio::spawn(c.run(storm_ends))).collect();
+        processes.push((locks, tasks));
+    }
+
+    let tasks = processes.iter_mut().flat_map(|(_, tasks)| tasks);
+    let finished = timeout(ms(120_000), join_all(tasks)).await;
+    let losses = finished
+        .expect("a call hangs")
+        .into_iter()
+        .map(Result::unwrap);
+    let losses = losses.sum();
+
+    // A request that ran after we gave up on it may keep a key for one lease.
+    sleep(if calm {
+        JOB_MIN_HOLD + ms(100)
+    } else {
+        ms(6000)
+    })
+    .await;
+    for (locks, _) in &processes {
+        assert_eq!(locks.engine().keys_in_use(), Vec::<Arc<str>>::new());
+    }
+    let left = LockManager::on_memory(&server).list("").await.unwrap();
+    assert!(left.is_empty(), "{left:?}");
+    (referee.bodies(), losses)
+}
+
+struct Caller {
+    locks: LockManager,
+    referee: Arc<Referee>,
+    random: Rng,
+    calm: bool,
+}
+
+impl Caller {
+    /// Returns how many of its holds were lost.
+    async fn run(mut self, storm_ends: Instant) -> usize {
+        let mut losses = 0;
+        while Instant::now() < storm_ends {
+            let patience = self.pick(&[0, 2, 40, 700, 60_000, 60_000, 60_000, 60_000]);
+            match timeout(ms(patience), self.call()).await {
+                Ok(Ok(()) | Err(LockError::Busy { .. })) | Err(_) => {}
+                Ok(Err(LockError::Lost { reason, .. })) => {
+                    let by_choice = matches!(reason, LossReason::LeaseEnded | LossReason::MaxHold);
+                    assert!(by_choice || !self.calm, "{reason}");
+                    losses += 1;
+                }
+                Ok(Err(error)) => assert!(error.is_unavailable() && !self.calm, "{error}"),
+            }
+            sleep(ms(self.pick(&[0, 0, 1, 30]))).await;
+        }
+        // Once the faults are over, everyone gets in.
+        sleep(ms(5000)).await;
+        let last = self.locks.lock_all(["a", "b", "pool"]).wait(ms(20_000));
+        last.run(async |_| ()).await.unwrap();
+        losses
+    }
+
+    async fn call(&mut self) -> Result<(), LockError> {
+        let (keys, access): (&[_], _) = match self.random.u8(..10) {
+            0..=2 => (&["a"], Access::Write),
+            3 => (&["b", "a"], Access::Write),
+            4 => (&["b"], Access::Write),
+            5 | 6 => (&["b"], Access::Read),
+            7 | 8 => (&["pool"], Access::Permit(2)),
+            _ => (&[JOB], Access::Write),
+        };
+        let lock = self.locks.lock_all(keys).lease(self.pick(&LEASES));
+        let lock = lock.wait(ms(self.pick(&[0, 50, 1000, 3000])));
+        let lock = match access {
+            Access::Write if keys == [JOB] => lock.min_hold(JOB_MIN_HOLD),
+            Access::Write => lock,
+            Access::Read => lock.mode(Mode::Read),
+            Access::Permit(permits) => lock.permits(permits),
+        };
+        let lock = match self.random.u8(..16) {
+            0 => lock.renew(false),
+            1 => lock.max_hold(JOB_MIN_HOLD),
+            _ => lock,
+        };
+        let (steps, step) = (self.random.u8(..4), ms(self.pick(&[0, 1, 1, 1, 20, 250])));
+        let nested = (self.random.u8(..8) == 0).then(|| lock.clone());
+        let referee = &self.referee;
+        lock.try_run(|held| async move {
+            let body = referee.enter(keys, access, &held);
+            for _ in 0..steps {
+                sleep(step).await;
+                body.step();
+            }
+            let Some(nested) = nested else { return Ok(()) };
+            let token = nested.run(async |inner| inner.fencing_token()).await?;
+            assert_eq!(token, held.fencing_token());
+            Ok(())
+        })
+        .await
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.random.usize(..choices.len())]
+    }
+}

@@ -1,0 +1,121 @@
+//! One process's way to the store, which loses, delays, reorders and repeats.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use fastrand::Rng;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::ms;
+use crate::manager::Config;
+use crate::store::{Answer, Key, Notice, Request, Session, Store, StoreError};
+
+pub(super) struct Network {
+    store: Arc<dyn Store>,
+    random: Mutex<Rng>,
+    storm_ends: Instant,
+    /// One in this many messages meets each kind of fault.
+    rarity: u32,
+    /// The process is cut off, as if dead or partitioned.
+    blackouts: Vec<Range<Instant>>,
+}
+
+impl Network {
+    pub fn new(store: Arc<dyn Store>, mut random: Rng, storm: Duration) -> Arc<Self> {
+        let storm_ends = Instant::now() + storm;
+        let blackout = |_| {
+            let start = Instant::now() + storm.mul_f64(random.f64());
+            start..storm_ends.min(start + ms(random.u64(100..3000)))
+        };
+        Arc::new(Self {
+            store,
+            blackouts: (0..2).map(blackout).collect(),
+            rarity: random.u32(10..200),
+            random: Mutex::new(random),
+            storm_ends,
+        })
+    }
+
+    fn strikes(&self) -> bool {
+        Instant::now() < self.storm_ends && self.random.lock().u32(..self.rarity) == 0
+    }
+
+    fn loses(&self) -> bool {
+        let now = Instant::now();
+        self.blackouts.iter().any(|time| time.contains(&now)) || self.strikes()
+    }
+
+    /// Carries one message, or never ends.
+    async fn travel(&self) {
+        if self.loses() {
+            std::future::pending::<()>().await;
+        }
+        let longest = if self.strikes() { 2500 } else { 2 };
+        let delay = self.random.lock().u64(..longest);
+        sleep(ms(delay)).await;
+    }
+
+    async fn round_trip(self: Arc<Self>, batch: Vec<Request>) -> Vec<Answer> {
+        self.travel().await;
+        let answers = self.store.clone().session().collect(batch).await;
+        self.travel().await;
+        answers
+    }
+}
+
+#[async_trait]
+impl Store for Network {
+    fn session(self: Arc<Self>) -> Arc<dyn Session> {
+        Arc::new(self)
+    }
+
+    async fn listen(&self, notify: &(dyn Fn(Notice) + Sync)) {
+        let deliver = |notice: Notice| {
+            if self.strikes() {
+                notify(Notice::Reconnected);
+                notify(notice.clone());
+            }
+            if !self.loses() {
+                notify(notice);
+            }
+        };
+        self.store.listen(&deliver).await;
+    }
+
+    fn watch(&self, _key: &Key, _watching: bool) {}
+}
+
+#[async_trait]
+impl Session for Arc<Network> {
+    async fn execute(&self, batch: Vec<Request>, answer: &(dyn Fn(Vec<Answer>) + Sync)) {
+        let fail = |fault: StoreError| {
+            let failed = |request: &Request| (request.clone(), Err(fault.clone()));
+            batch.iter().map(failed).collect()
+        };
+        if self.strikes() {
+            return answer(fail(StoreError::rejected("refused").unsent()));
+        }
+        if self.strikes() {
+            // A copy that no one waits for, as on a connection that broke.
+            tokio::spawn(self.clone().round_trip(batch.clone()));
+            if self.random.lock().bool() {
+                return answer(fail(StoreError::transient("broken")));
+            }
+        }
+        // It has a task of its own, so it may run after we have given up.
+        let trip = tokio::spawn(self.clone().round_trip(batch.clone()));
+        answer(
+            match timeout(Config::default().request_timeout, trip).await {
+                Ok(Ok(answers)) => answers,
+                _ => fail(StoreError::transient("timed out")),
+            },
+        );
+    }
+
+    async fn scan(&self, prefix: &str) -> Result<Vec<Key>, StoreError> {
+        self.store.clone().session().scan(prefix).await
+    }
+}

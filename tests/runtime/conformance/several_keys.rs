@@ -1,0 +1,83 @@
+//! Several keys are taken all or none.
+
+use std::future::pending;
+
+use futures_util::future::join_all;
+use lock_runtime::{LockError, LockManager, LossReason};
+use tokio::task::yield_now;
+
+use super::Managers;
+use crate::support::*;
+
+super::cases![
+    every_key_is_held_once_with_its_own_token,
+    a_busy_key_gives_back_the_others,
+    one_wait_covers_all_the_keys,
+    opposite_orders_do_not_deadlock,
+    losing_one_key_loses_the_hold,
+    keys_of_the_call_chain_are_re_entered,
+];
+
+async fn every_key_is_held_once_with_its_own_token(Managers { a, b, .. }: Managers) {
+    let guard = a.lock_all(["y", "x", "y", "z"]).acquire().await.unwrap();
+    for key in ["x", "y", "z"] {
+        assert_busy(b.lock(key)).await;
+    }
+    assert_eq!(guard.fencing_token_for("x"), Some(guard.fencing_token()));
+    assert!(guard.fencing_token_for("z") > guard.fencing_token_for("y"));
+    assert_eq!(guard.fencing_token_for("w"), None);
+    guard.release().await.unwrap();
+    assert!(b.list("").await.unwrap().is_empty());
+}
+
+async fn a_busy_key_gives_back_the_others(Managers { a, b, .. }: Managers) {
+    let _guard = hold(&b, "y").await;
+    let error = a.lock_all(["x", "y", "z"]).acquire().await.unwrap_err();
+    assert!(error.is_busy());
+    assert_eq!(error.key(), Some("y"));
+    assert!(is_free(&b, "x").await && is_free(&b, "z").await);
+}
+
+async fn one_wait_covers_all_the_keys(Managers { a, b, .. }: Managers) {
+    let fixed = b.lock("x").lease(ms(2500)).renew(false);
+    let _guards = (fixed.acquire().await.unwrap(), hold(&b, "y").await);
+    let wait = stays_busy(a.lock_all(["x", "y"]), ms(3000));
+    within(ms(5000), "the one wait ends", wait).await;
+}
+
+async fn opposite_orders_do_not_deadlock(Managers { a, b, .. }: Managers) {
+    let occupancy = Occupancy::default();
+    let repeat = async |locks: &LockManager, keys: [&str; 2]| {
+        for _ in 0..20 {
+            let lock = locks.lock_all(keys).wait(LONG);
+            lock.run(|_| occupancy.during(yield_now())).await.unwrap();
+        }
+    };
+    let orders = [["x", "y"], ["y", "x"]];
+    let (first, second) = (orders.map(|o| repeat(&a, o)), orders.map(|o| repeat(&b, o)));
+    join_all(first.into_iter().chain(second)).await;
+    assert_eq!(occupancy.most(), 1);
+}
+
+async fn losing_one_key_loses_the_hold(Managers { a, b, .. }: Managers) {
+    let call = a.lock_all(["x", "y", "z"]).run(async |_| {
+        b.force_release("y").await.unwrap();
+        pending::<()>().await;
+    });
+    let outcome = call.await;
+    assert_eq!(outcome.as_ref().map_err(LockError::key), Err(Some("y")));
+    assert_lost(outcome, LossReason::Removed);
+    assert!(is_free(&b, "x").await && is_free(&b, "z").await);
+}
+
+async fn keys_of_the_call_chain_are_re_entered(Managers { a, b, .. }: Managers) {
+    let outer = a.lock("y").run(async |outer| {
+        let inner = a
+            .lock_all(["x", "y"])
+            .run(async |inner| inner.fencing_token_for("y"));
+        assert_eq!(inner.await.unwrap(), Some(outer.fencing_token()));
+        assert!(is_free(&b, "x").await);
+        assert_busy(b.lock("y")).await;
+    });
+    outer.await.unwrap();
+}

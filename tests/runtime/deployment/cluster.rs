@@ -1,0 +1,144 @@
+//! Slots move and primaries fail under load.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use lock_runtime::{LockError, LockManager};
+use lock_testkit::{Cluster, eventually};
+use tokio::task::{JoinSet, block_in_place, yield_now};
+
+use super::whole_cycle;
+use crate::support::*;
+
+/// Two managers that take turns at four keys of one slot, and check that they are alone.
+#[derive(Default)]
+struct Load {
+    occupancy: [Occupancy; 4],
+    turns: AtomicU64,
+    stop: AtomicBool,
+}
+
+impl Load {
+    fn start(managers: &[LockManager]) -> (Arc<Self>, JoinSet<Vec<LockError>>) {
+        let (load, mut tasks) = (Arc::new(Self::default()), JoinSet::new());
+        for (locks, index) in managers
+            .iter()
+            .flat_map(|m| [0, 1, 2, 3].map(|index| (m, index)))
+        {
+            let lock = locks
+                .lock(format!("{{slot}}{index}"))
+                .lease(ms(5000))
+                .wait(ms(40_000));
+            let load = load.clone();
+            tasks.spawn(async move {
+                let mut errors = Vec::new();
+                while !load.stop.load(Ordering::Relaxed) {
+                    let body = |_| load.occupancy[index].during(yield_now());
+                    errors.extend(lock.clone().run(body).await.err());
+                    load.turns.fetch_add(1, Ordering::Relaxed);
+                    tokio::time::sleep(ms(2)).await;
+                }
+                errors
+            });
+        }
+        (load, tasks)
+    }
+
+    async fn goes_on(&self) {
+        let turns = || self.turns.load(Ordering::Relaxed);
+        let before = turns();
+        eventually("locks are taken", async || turns() > before + 50).await;
+    }
+
+    async fn finish(&self, tasks: JoinSet<Vec<LockError>>) -> Vec<LockError> {
+        self.stop.store(true, Ordering::Relaxed);
+        let errors = tasks.join_all().await.concat();
+        assert!(self.occupancy.iter().all(|key| key.most() == 1));
+        errors
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn resharding_under_load_fails_no_call_and_loses_no_lock() {
+    let cluster = Cluster::start(0);
+    let managers = [connect(&cluster.url()).await, connect(&cluster.url()).await];
+    let held = managers[0].lock("{slot}held").lease(ms(2000));
+    let held = held.acquire().await.unwrap();
+    let (load, tasks) = Load::start(&managers);
+    for _ in 0..4 {
+        let finish = block_in_place(|| cluster.begin_migration("{slot}absent"));
+        load.goes_on().await;
+        stays_busy(managers[1].lock("{slot}held"), ms(700)).await;
+        block_in_place(finish);
+        load.goes_on().await;
+    }
+    let errors = load.finish(tasks).await;
+    assert!(errors.is_empty(), "{errors:?}");
+    held.release().await.unwrap();
+    eventually("no key is left", async || cluster.keys().is_empty()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn failovers_under_load_lose_no_acknowledged_lock() {
+    let mut cluster = Cluster::start(1);
+    let first = cluster.owner_of("{slot}");
+    let second = first + 3;
+    let builder = LockManager::builder(cluster.url()).replica_acks(1);
+    let managers = [
+        builder.clone().connect().await.unwrap(),
+        builder.connect().await.unwrap(),
+    ];
+    let held = managers[0].lock("{slot}held").lease(ms(120_000));
+    let held = held.acquire().await.unwrap();
+    let (load, tasks) = Load::start(&managers);
+    load.goes_on().await;
+
+    cluster.nodes[second].query::<()>(&["CLUSTER", "FAILOVER"]);
+    eventually("the roles are swapped", async || {
+        cluster.nodes[first].info("role") == "slave"
+    })
+    .await;
+    block_in_place(|| cluster.nodes[second].await_replicas(1));
+    load.goes_on().await;
+
+    cluster.nodes[second].kill();
+    eventually("it is promoted", async || {
+        cluster.nodes[first].info("role") == "master"
+    })
+    .await;
+    block_in_place(|| cluster.nodes[second].restart());
+    block_in_place(|| cluster.nodes[first].await_replicas(1));
+    load.goes_on().await;
+
+    let errors = load.finish(tasks).await;
+    assert!(!errors.iter().any(LockError::is_busy), "{errors:?}");
+    assert_busy(managers[1].lock("{slot}held")).await;
+    held.release().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_silent_primary_delays_only_its_own_keys_and_is_replaced() {
+    let cluster = Cluster::start(1);
+    let locks = connect(&cluster.url()).await;
+    let silent = cluster.owner_of("a");
+    assert_ne!(cluster.owner_of("b"), silent);
+    locks.lock_all(["a", "b"]).run(async |_| ()).await.unwrap();
+    cluster.nodes[silent].await_replicas(1);
+    cluster.nodes[silent].pause();
+    let waiter = tokio::spawn(locks.lock("a").wait(ms(60_000)).run(async |_| ()));
+    locks.lock("b").run(async |_| ()).await.unwrap();
+    assert!(!waiter.is_finished());
+    waiter.await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_plain_url_to_a_node_works_or_says_what_to_write() {
+    let cluster = Cluster::start(0);
+    let elsewhere = &cluster.nodes[(cluster.owner_of("a}b{") + 1) % 3];
+    let locks = connect(&elsewhere.url()).await;
+    whole_cycle(&locks, &connect(&cluster.url()).await, "a}b{").await;
+
+    elsewhere.query::<()>(&["ACL", "SETUSER", "default", "-info"]);
+    let blind = connect(&elsewhere.url()).await;
+    assert_unavailable(blind.lock("a}b{").acquire().await, "write redis+cluster://");
+}

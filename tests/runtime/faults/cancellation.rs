@@ -1,0 +1,110 @@
+//! A call is dropped, at any moment.
+
+use std::pin::pin;
+use std::task::Poll;
+
+use lock_runtime::{Lock, Mode};
+use lock_testkit::eventually;
+use tokio::time::{sleep, timeout};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_call_dropped_while_its_grant_is_on_the_way_frees_the_key() {
+    let Proxied {
+        redis,
+        proxy,
+        locks,
+        ..
+    } = Proxied::start().await;
+    proxy.delay_replies(ms(300));
+    let granted = eventually("Redis has granted it", async || !redis.keys().is_empty());
+    tokio::select! {
+        _ = locks.lock("k").acquire() => panic!("the reply was not delayed"),
+        () = granted => {}
+    }
+    emptied(&redis).await;
+}
+
+#[tokio::test]
+async fn an_acquire_that_runs_after_its_own_release_is_released_again() {
+    let Proxied {
+        redis,
+        proxy,
+        locks,
+        ..
+    } = Proxied::start().await;
+    let writes = redis.calls("hset");
+    proxy.delay_requests(ms(1200));
+    assert!(timeout(ms(100), locks.lock("k").acquire()).await.is_err());
+    proxy.heal();
+    eventually("the acquire has run", async || redis.calls("hset") > writes).await;
+    emptied(&redis).await;
+}
+
+/// Polls the call until it has waited `awaits` times, then drops it, either at once or when it
+/// is next woken. False if it ended before that.
+async fn drop_at(lock: Lock, awaits: usize, once_woken: bool) -> bool {
+    let mut call = pin!(lock.run(|_| sleep(ms(1))));
+    let mut waited = 0;
+    std::future::poll_fn(|cx| {
+        if waited < awaits && call.as_mut().poll(cx).is_ready() {
+            return Poll::Ready(false);
+        }
+        waited += 1;
+        if waited >= awaits + usize::from(once_woken) {
+            return Poll::Ready(true);
+        }
+        Poll::Pending
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_drop_at_every_await_leaves_nothing() {
+    let (redis, locks, rival) = server_and_managers().await;
+    let shapes = [
+        locks.lock("k"),
+        locks.lock("k").mode(Mode::Read),
+        locks.lock("k").permits(2),
+        locks.lock_all(["j", "k", "l"]),
+    ];
+    for (lock, contended, once_woken) in shapes.iter().flat_map(|lock| {
+        [(false, false), (false, true), (true, false), (true, true)].map(|(a, b)| (lock, a, b))
+    }) {
+        let mut awaits = 1;
+        loop {
+            if contended {
+                let guard = hold(&rival, "k").await;
+                tokio::spawn(async move { (sleep(ms(10)).await, guard.release().await) });
+            }
+            let dropped = drop_at(lock.clone().wait(LONG), awaits, once_woken).await;
+            // Behind whatever the dropped call had on its way.
+            let all = locks.lock_all(["j", "k", "l"]).wait(ms(5000));
+            all.run(async |_| ()).await.unwrap();
+            emptied(&redis).await;
+            if !dropped {
+                break;
+            }
+            awaits += 1;
+        }
+        assert!(awaits > 3, "acquire, body and release each wait");
+    }
+}
+
+#[tokio::test]
+async fn nothing_renews_a_lock_that_no_one_holds() {
+    let (redis, locks, _) = server_and_managers().await;
+    drop(locks.lock("k").lease(ms(300)).acquire().await.unwrap());
+    emptied(&redis).await;
+    let calls = redis.calls("evalsha");
+    sleep(ms(1000)).await;
+    assert_eq!(redis.calls("evalsha"), calls);
+}
+
+#[tokio::test]
+async fn a_call_dropped_before_its_body_starts_leaves_no_min_hold() {
+    let (redis, locks, _) = server_and_managers().await;
+    assert!(drop_at(locks.lock("k").min_hold(ms(60_000)), 1, true).await);
+    emptied(&redis).await;
+}

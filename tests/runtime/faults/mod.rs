@@ -1,0 +1,8 @@
+//! The promises when the network, the server, the process or the caller misbehaves.
+
+mod cancellation;
+mod network;
+mod processes;
+mod runtimes;
+mod server;
+mod waiting;

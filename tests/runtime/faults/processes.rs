@@ -1,0 +1,103 @@
+//! Another process is killed or paused.
+
+use lock_runtime::Mode;
+use lock_testkit::{Redis, eventually};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_killed_holders_waiter_enters_within_the_lease_and_a_second() {
+    let redis = Redis::start();
+    let locks = connect(&redis.url()).await;
+    let mut holder = holder_process(&redis.url(), &["k", "--lease", "2s"]);
+    let token: u64 = holder.expect_line("held").parse().unwrap();
+    let error = locks.lock("k").acquire().await.unwrap_err();
+    assert!(
+        error.to_string().contains(&format!("pid {}", holder.pid())),
+        "{error}"
+    );
+
+    let waiter = spawn_waiter(locks.lock("k"));
+    in_line(&locks, "k", 1).await;
+    holder.kill();
+    let guard = within(ms(3000), "the waiter enters", waiter).await.unwrap();
+    assert!(guard.fencing_token() > token);
+}
+
+#[tokio::test]
+async fn a_holder_paused_past_its_lease_learns_of_it_and_harms_no_one() {
+    let redis = Redis::start();
+    let locks = connect(&redis.url()).await;
+    let mut holder = holder_process(&redis.url(), &["k", "--lease", "1s"]);
+    holder.expect_line("held");
+    holder.pause();
+    let guard = spawn_waiter(locks.lock("k")).await.unwrap();
+    let entry = || redis.query::<Vec<String>>(&["HGETALL", "k"]);
+    let before = entry();
+
+    // Its body is ready to end well as soon as it wakes.
+    holder.send_line("finish");
+    holder.resume();
+    assert!(holder.expect_line("ended").contains("lost while in use"));
+    holder.wait();
+    assert_eq!(entry(), before);
+    assert!(redis.query::<i64>(&["PTTL", "k"]) > 15_000);
+    guard.release().await.unwrap();
+}
+
+#[tokio::test]
+async fn dead_waiters_at_the_head_of_the_line_cost_two_seconds_at_most() {
+    let redis = Redis::start();
+    let (locks, other) = (connect(&redis.url()).await, connect(&redis.url()).await);
+    let guard = hold(&locks, "k").await;
+    let doomed = [(); 3].map(|()| holder_process(&redis.url(), &["k"]));
+    in_line(&locks, "k", 3).await;
+    let waiter = spawn_waiter(other.lock("k"));
+    in_line(&locks, "k", 4).await;
+    drop(doomed);
+    guard.release().await.unwrap();
+    assert!(redis.query::<i64>(&["PTTL", "k"]) <= 2000);
+    drop(within(ms(2000), "the live waiter enters", waiter).await);
+    emptied(&redis).await;
+}
+
+#[tokio::test]
+async fn a_killed_reader_frees_only_its_own_share() {
+    let redis = Redis::start();
+    let (locks, other) = (connect(&redis.url()).await, connect(&redis.url()).await);
+    let reader = locks.lock("k").mode(Mode::Read).acquire().await.unwrap();
+    let mut doomed = holder_process(&redis.url(), &["k", "--read", "--lease", "1s"]);
+    doomed.expect_line("held");
+    doomed.kill();
+    stays_busy(other.lock("k"), ms(1500)).await;
+    assert_eq!(other.inspect("k").await.unwrap().unwrap().holders.len(), 1);
+    reader.release().await.unwrap();
+    drop(hold(&other, "k").await);
+}
+
+#[tokio::test]
+async fn a_killed_holders_permit_comes_back_after_its_own_lease() {
+    let redis = Redis::start();
+    let locks = connect(&redis.url()).await;
+    let permit = || locks.lock("k").permits(2);
+    let first = permit().acquire().await.unwrap();
+    let mut doomed = holder_process(&redis.url(), &["k", "--permits", "2", "--lease", "2s"]);
+    doomed.expect_line("held");
+    doomed.kill();
+    assert_busy(permit()).await;
+    let _second = within(ms(3000), "the permit is back", spawn_waiter(permit())).await;
+    assert_busy(permit()).await;
+    first.release().await.unwrap();
+}
+
+#[tokio::test]
+async fn min_hold_outlasts_a_killed_holders_lease() {
+    let redis = Redis::start();
+    let locks = connect(&redis.url()).await;
+    let mut job = holder_process(&redis.url(), &["k", "--lease", "600ms", "--min-hold", "1m"]);
+    job.expect_line("held");
+    eventually("it has renewed", async || redis.calls("hget") > 0).await;
+    job.kill();
+    stays_busy(locks.lock("k"), ms(1200)).await;
+    assert!(redis.query::<i64>(&["PTTL", "k"]) > 40_000);
+}

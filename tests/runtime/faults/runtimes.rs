@@ -1,0 +1,140 @@
+//! The caller's runtime is blocked, ends, or is one of several.
+
+use std::future::pending;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use lock_runtime::{LockManager, LossReason};
+use lock_testkit::{Proxy, Redis, until};
+use tokio::runtime::{Builder, Runtime};
+
+use crate::support::*;
+
+fn runtime() -> Runtime {
+    Builder::new_current_thread().enable_all().build().unwrap()
+}
+
+/// A manager whose first runtime is gone.
+fn orphan(url: &str) -> LockManager {
+    runtime().block_on(async {
+        let locks = connect(url).await;
+        locks.lock("warm-up").run(async |_| ()).await.unwrap();
+        locks
+    })
+}
+
+#[test]
+fn a_body_that_blocks_its_thread_for_three_leases_keeps_the_lock() {
+    let redis = Redis::start();
+    let (locks, rival) = (orphan(&redis.url()), orphan(&redis.url()));
+    let one_worker = Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build();
+    for caller in [runtime(), one_worker.unwrap()] {
+        let rival = rival.clone();
+        let call = locks
+            .lock("k")
+            .lease(ms(1000))
+            .wait(LONG)
+            .run(async move |_| {
+                let watch = move || runtime().block_on(stays_busy(rival.lock("k"), ms(3000)));
+                thread::spawn(watch).join().unwrap();
+            });
+        caller.block_on(caller.spawn(call)).unwrap().unwrap();
+    }
+}
+
+#[test]
+fn a_body_blocked_past_its_deadline_is_not_polled_again_and_ends_as_lost() {
+    let redis = Redis::start();
+    let locks = orphan(&redis.url());
+    for awaits_again in [true, false] {
+        let went_on = AtomicBool::new(false);
+        let lock = locks.lock("k").lease(ms(500)).renew(false).wait(LONG);
+        let call = lock.run(async |_| {
+            until("the key expires", || redis.keys().is_empty());
+            if awaits_again {
+                tokio::task::yield_now().await;
+                went_on.store(true, Ordering::SeqCst);
+            }
+        });
+        assert_lost(runtime().block_on(call), LossReason::LeaseEnded);
+        assert!(!went_on.into_inner());
+    }
+}
+
+#[test]
+fn a_hold_is_released_on_a_plain_thread_and_during_a_runtimes_shutdown() {
+    let redis = Redis::start();
+    let locks = orphan(&redis.url());
+    let guard = runtime().block_on(hold(&locks, "guard"));
+    thread::spawn(|| drop(guard)).join().unwrap();
+
+    let doomed = runtime();
+    doomed.spawn(locks.lock("call").run(|_| pending::<()>()));
+    doomed.block_on(in_line(&locks, "call", 0));
+    // The manager's last handle goes with the runtime.
+    drop(locks);
+    drop(doomed);
+    runtime().block_on(emptied(&redis));
+}
+
+#[test]
+fn a_request_that_dies_with_its_runtime_is_cleaned_up() {
+    let redis = Redis::start();
+    let proxy = Proxy::to(redis.port());
+    let locks = orphan(&proxy.url());
+    proxy.delay_replies(ms(300));
+    let doomed = runtime();
+    doomed.spawn(locks.lock("k").acquire());
+    doomed.block_on(lock_testkit::eventually("it is granted", async || {
+        !redis.keys().is_empty()
+    }));
+    drop(doomed);
+    runtime().block_on(emptied(&redis));
+}
+
+#[test]
+fn several_runtimes_share_one_manager_while_another_stands_still() {
+    let redis = Redis::start();
+    let locks = orphan(&redis.url());
+    let stalled = runtime();
+    let mut forgotten = Box::pin(locks.lock("k").wait(LONG).acquire());
+    assert!(
+        stalled
+            .block_on(async { futures_util::poll!(&mut forgotten) })
+            .is_pending()
+    );
+
+    let occupancy = Arc::new(Occupancy::default());
+    thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| {
+                for _ in 0..25 {
+                    let body = |_| occupancy.during(tokio::task::yield_now());
+                    runtime()
+                        .block_on(locks.lock("k").wait(LONG).run(body))
+                        .unwrap();
+                }
+            });
+        }
+    });
+    assert_eq!(occupancy.most(), 1);
+    drop(stalled.block_on(forgotten).unwrap());
+    runtime().block_on(emptied(&redis));
+}
+
+#[tokio::test]
+async fn a_dropped_manager_closes_its_connections() {
+    let Proxied {
+        redis: _redis,
+        proxy,
+        locks,
+        ..
+    } = Proxied::start().await;
+    assert!(proxy.open_connections() > 0);
+    drop(locks);
+    lock_testkit::eventually("they are closed", async || proxy.open_connections() == 0).await;
+}

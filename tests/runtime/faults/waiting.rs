@@ -1,0 +1,119 @@
+//! Waiting is quiet, and needs no notice to end.
+
+use std::time::Instant;
+
+use futures_util::future::join_all;
+use lock_testkit::{Redis, eventually};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn failing_fast_and_re_entering_cost_one_request_and_none() {
+    let (redis, locks, rival) = server_and_managers().await;
+    let call = locks.lock("k").run(async |_| {
+        let before = redis.calls("exists");
+        locks.lock("k").run(async |_| ()).await.unwrap();
+        assert_eq!(redis.calls("exists"), before);
+        assert_busy(rival.lock("k")).await;
+        assert_eq!(redis.calls("exists"), before + 1);
+    });
+    call.await.unwrap();
+}
+
+#[tokio::test]
+async fn a_process_asks_five_times_a_second_at_most_however_many_wait() {
+    let (redis, locks, rival) = server_and_managers().await;
+    let _guard = hold(&rival, "ours").await;
+    redis.query::<()>(&["SET", "foreign", "x"]);
+    for key in ["ours", "foreign"] {
+        let (before, start) = (redis.calls("exists"), Instant::now());
+        let waiters = join_all((0..200).map(|_| stays_busy(locks.lock(key), ms(2000))));
+        let false_alarms = async {
+            loop {
+                redis.query::<()>(&["PUBLISH", "redisson_lock__channel:{foreign}", "0"]);
+                tokio::time::sleep(ms(20)).await;
+            }
+        };
+        tokio::select! {
+            _ = waiters => {}
+            () = false_alarms => {}
+        }
+        let allowed = 5 * (start.elapsed().as_secs() + 1);
+        assert!((2..=allowed).contains(&(redis.calls("exists") - before)));
+    }
+}
+
+#[tokio::test]
+async fn a_release_wakes_the_next_process_without_polling() {
+    let (_redis, locks, rival) = server_and_managers().await;
+    let mut guard = hold(&rival, "k").await;
+    // Polling would take half a second for each.
+    within(ms(5000), "20 hand-overs", async {
+        for next in [&locks, &rival].into_iter().cycle().take(20) {
+            let waiter = spawn_waiter(next.lock("k"));
+            in_line(next, "k", 1).await;
+            guard.release().await.unwrap();
+            guard = waiter.await.unwrap();
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_lost_notice_or_a_silent_foreign_release_costs_under_a_second() {
+    let (redis, locks, rival) = server_and_managers().await;
+    redis.query::<()>(&["ACL", "SETUSER", "default", "-publish"]);
+    let guard = hold(&rival, "k").await;
+    let waiter = spawn_waiter(locks.lock("k"));
+    in_line(&rival, "k", 1).await;
+    guard.release().await.unwrap();
+    drop(within(ms(1000), "the waiter enters", waiter).await.unwrap());
+
+    redis.query::<()>(&["SET", "foreign", "x"]);
+    let waiter = spawn_waiter(locks.lock("foreign"));
+    eventually("it waits", async || foreign_watches(&redis) == 1).await;
+    redis.query::<()>(&["DEL", "foreign"]);
+    drop(within(ms(1000), "the waiter enters", waiter).await.unwrap());
+}
+
+fn foreign_watches(redis: &Redis) -> usize {
+    let channels: Vec<String> = redis.query(&["PUBSUB", "CHANNELS", "redisson_lock__*"]);
+    channels.len()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn thousands_of_waits_share_the_connections_and_leave_no_subscription() {
+    const KEYS: usize = 5000;
+    let Proxied {
+        redis,
+        proxy,
+        locks,
+        ..
+    } = Proxied::start().await;
+    let guard = locks.lock("held").lease(ms(6000)).acquire().await.unwrap();
+    let mut fill = redis::cmd("MSET");
+    (0..KEYS).for_each(|key| _ = fill.arg(key).arg("foreign"));
+    fill.exec(&mut redis.connect().unwrap()).unwrap();
+
+    let wait = |key: usize| locks.lock(key.to_string()).wait_forever().run(async |_| ());
+    let mut waiters: Vec<_> = (0..KEYS).map(|key| tokio::spawn(wait(key))).collect();
+    eventually("all wait", async || foreign_watches(&redis) == KEYS).await;
+    waiters.drain(..KEYS / 2).for_each(|waiter| waiter.abort());
+    eventually("half wait", async || foreign_watches(&redis) == KEYS / 2).await;
+    eventually("connections are few", async || {
+        proxy.open_connections() <= 3
+    })
+    .await;
+
+    let keys = Vec::from_iter(0..KEYS);
+    redis::cmd("DEL")
+        .arg(keys)
+        .exec(&mut redis.connect().unwrap())
+        .unwrap();
+    for waiter in waiters {
+        waiter.await.unwrap().unwrap();
+    }
+    eventually("none waits", async || foreign_watches(&redis) == 0).await;
+    guard.release().await.unwrap();
+    emptied(&redis).await;
+}

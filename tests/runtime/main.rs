@@ -1,0 +1,7 @@
+//! The runtime's promises, on real servers.
+
+mod conformance;
+mod deployment;
+mod faults;
+mod storage;
+mod support;

@@ -1,0 +1,149 @@
+//! Format 1 of a lock in Redis, as docs/storage.md gives it. Processes of different releases
+//! share these keys, so a change that fails a test here needs a migration.
+
+use std::collections::HashMap;
+
+use lock_runtime::Mode;
+use lock_testkit::Redis;
+
+use crate::support::*;
+
+const OTHER: &str = "lr1:0123456789abcdef0123456789abcdef";
+
+fn server_micros(redis: &Redis) -> u64 {
+    let (seconds, micros): (u64, u64) = redis.query(&["TIME"]);
+    seconds * 1_000_000 + micros
+}
+
+/// Writes an entry as another process would, and returns its time.
+fn write_entry(redis: &Redis, role: &str, access: &str) -> u64 {
+    let since = server_micros(redis);
+    let value = format!("{role} {since} 20000 {access} 42 far-host shop::claim it");
+    redis.query::<()>(&["HSET", "k", &format!("{OTHER}:7"), &value]);
+    redis.query::<()>(&["PEXPIRE", "k", "20000"]);
+    since
+}
+
+#[tokio::test]
+async fn a_hold_is_one_hash_at_the_bare_key() {
+    let redis = Redis::start();
+    let builder = lock_runtime::LockManager::builder(redis.url());
+    let locks = builder.prefix("shop:").connect().await.unwrap();
+    let before = server_micros(&redis);
+    let guard = locks.lock("k").lease(ms(20_000)).acquire().await.unwrap();
+    assert!((before..=server_micros(&redis)).contains(&guard.fencing_token()));
+
+    assert_eq!(redis.keys(), ["shop:k"]);
+    assert!((10_000..=20_000).contains(&redis.query::<i64>(&["PTTL", "shop:k"])));
+    let [(field, value)]: [(String, String); 1] = redis
+        .query::<Vec<_>>(&["HGETALL", "shop:k"])
+        .try_into()
+        .unwrap();
+    let field: Vec<_> = field.split(':').collect();
+    assert!(
+        matches!(field[..], ["lr1", id, "1"] if id.len() == 32),
+        "{field:?}"
+    );
+    let parts: Vec<_> = value.split(' ').collect();
+    let number = |index: usize| parts[index].parse::<u64>().unwrap();
+    assert_eq!((parts[0], number(1)), ("h", guard.fencing_token()));
+    assert!((20_000..30_000).contains(&number(2)));
+    assert_eq!((parts[3], number(4)), ("w", std::process::id().into()));
+    assert!(parts[6].starts_with(file!()), "{value}");
+}
+
+#[tokio::test]
+async fn stored_entries_are_read_whole_and_obeyed() {
+    let redis = Redis::start();
+    let locks = connect(&redis.url()).await;
+    for role in ["h", "k", "w"] {
+        write_entry(&redis, role, "w");
+        assert_busy(locks.lock("k")).await;
+        let info = locks.inspect("k").await.unwrap().unwrap();
+        let list = if role == "w" {
+            info.waiters
+        } else {
+            info.holders
+        };
+        assert_eq!(list[0].host(), Some("far-host"));
+        assert_eq!(list[0].pid(), Some(42));
+        assert_eq!(list[0].function(), Some("shop::claim it"));
+    }
+    write_entry(&redis, "h", "r");
+    locks
+        .lock("k")
+        .mode(Mode::Read)
+        .run(async |_| ())
+        .await
+        .unwrap();
+    let token = write_entry(&redis, "h", "2");
+    let next = locks
+        .lock("k")
+        .permits(2)
+        .run(async |held| held.fencing_token());
+    assert!(next.await.unwrap() > token);
+}
+
+#[tokio::test]
+async fn a_release_keeps_the_key_for_a_stored_waiter_and_notifies_it() {
+    let redis = Redis::start();
+    let guard = hold(&connect(&redis.url()).await, "k").await;
+    write_entry(&redis, "w", "w");
+    let mut connection = redis.connect().unwrap();
+    let mut notices = connection.as_pubsub();
+    notices
+        .subscribe(OTHER.replace("lr1", "lock-runtime"))
+        .unwrap();
+    guard.release().await.unwrap();
+    assert_eq!(notices.get_message().unwrap().get_payload_bytes(), b"t 7 k");
+    let mut fields: Vec<String> = redis.query(&["HKEYS", "k"]);
+    fields.sort();
+    assert_eq!(fields, [&format!("{OTHER}:7"), "lr1:chain"]);
+}
+
+#[tokio::test]
+async fn a_last_release_is_announced_on_redissons_channel() {
+    let redis = Redis::start();
+    let guard = hold(&connect(&redis.url()).await, "k").await;
+    let mut connection = redis.connect().unwrap();
+    let mut notices = connection.as_pubsub();
+    notices.subscribe("redisson_lock__channel:{k}").unwrap();
+    guard.release().await.unwrap();
+    assert_eq!(notices.get_message().unwrap().get_payload_bytes(), b"0");
+}
+
+#[tokio::test]
+async fn a_key_that_we_did_not_write_is_busy_and_left_as_it_is() {
+    let redis = Redis::start();
+    let locks = connect(&redis.url()).await;
+    redis.query::<()>(&["SET", "string", "secret"]);
+    redis.query::<()>(&["RPUSH", "list", "item"]);
+    redis.query::<()>(&["HSET", "newer", "lr2:x", "h 1 2 w"]);
+    let dump = || -> HashMap<_, (Vec<u8>, i64)> {
+        let dump = |key| (redis.query(&["DUMP", key]), redis.query(&["PTTL", key]));
+        ["string", "list", "newer"]
+            .map(|key| (key, dump(key)))
+            .into()
+    };
+    let before = dump();
+    for key in before.keys() {
+        let error = locks.lock(key).wait(ms(50)).acquire().await.unwrap_err();
+        assert!(
+            error.is_busy() && !error.to_string().contains("secret"),
+            "{error}"
+        );
+        assert_refused(locks.force_release(key).await, "another program");
+    }
+    assert!(locks.list("").await.unwrap().is_empty());
+    assert_eq!(dump(), before);
+}
+
+#[tokio::test]
+async fn waiters_leave_a_held_keys_ttl_alone() {
+    let redis = Redis::start();
+    let (locks, rival) = (connect(&redis.url()).await, connect(&redis.url()).await);
+    let _guard = hold(&locks, "k").await;
+    let before: i64 = redis.query(&["PTTL", "k"]);
+    stays_busy(rival.lock("k").lease(ms(90_000)), ms(600)).await;
+    assert!((before - 10_000..before - 500).contains(&redis.query(&["PTTL", "k"])));
+}

@@ -1,0 +1,176 @@
+//! What the runtime's tests share.
+
+use std::fmt::Debug;
+use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use lock_runtime::{Lock, LockError, LockGuard, LockManager, LossReason};
+use lock_testkit::{Process, Proxy, Redis, eventually};
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+
+/// A wait that only a failing test sits through.
+pub const LONG: Duration = Duration::from_secs(20);
+
+pub const fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+pub async fn connect(url: &str) -> LockManager {
+    LockManager::connect(url).await.unwrap()
+}
+
+/// A server and two managers, returned once both have subscribed.
+pub async fn server_and_managers() -> (Redis, LockManager, LockManager) {
+    let redis = Redis::start();
+    let (locks, rival) = (connect(&redis.url()).await, connect(&redis.url()).await);
+    subscribed(&redis, 2).await;
+    (redis, locks, rival)
+}
+
+/// A server with one manager that reaches it through a proxy, and one that reaches it directly.
+pub struct Proxied {
+    pub redis: Redis,
+    pub proxy: Proxy,
+    pub locks: LockManager,
+    pub rival: LockManager,
+}
+
+impl Proxied {
+    /// Returns when `locks` has its command and subscriber connections open.
+    pub async fn start() -> Self {
+        let redis = Redis::start();
+        let proxy = Proxy::to(redis.port());
+        let (locks, rival) = (connect(&proxy.url()).await, connect(&redis.url()).await);
+        locks.lock("warm-up").run(async |_| ()).await.unwrap();
+        subscribed(&redis, 2).await;
+        Self {
+            redis,
+            proxy,
+            locks,
+            rival,
+        }
+    }
+}
+
+pub async fn subscribed(redis: &Redis, managers: usize) {
+    eventually("the managers have subscribed", async || {
+        let channels: Vec<String> = redis.query(&["PUBSUB", "CHANNELS", "lock-runtime:*"]);
+        channels.len() == managers
+    })
+    .await;
+}
+
+/// Waits until no key is left. It gives up long before a default lease could expire.
+pub async fn emptied(redis: &Redis) {
+    let empty = eventually("no key is left", async || redis.keys().is_empty());
+    within(ms(10_000), "no key is left", empty).await;
+}
+
+pub async fn hold(locks: &LockManager, key: &str) -> LockGuard {
+    locks.lock(key).acquire().await.unwrap()
+}
+
+/// Waits for the lock in a task of its own.
+pub fn spawn_waiter(lock: Lock) -> JoinHandle<LockGuard> {
+    tokio::spawn(async { lock.wait(LONG).acquire().await.unwrap() })
+}
+
+/// Waits until this many processes are in line for `key`.
+pub async fn in_line(locks: &LockManager, key: &str, processes: usize) {
+    let length = async || {
+        locks
+            .inspect(key)
+            .await
+            .unwrap()
+            .map(|info| info.waiters.len())
+    };
+    within(LONG, "the line has its length", async {
+        while length().await != Some(processes) {
+            sleep(ms(5)).await;
+        }
+    })
+    .await;
+}
+
+pub async fn is_free(locks: &LockManager, key: &str) -> bool {
+    locks.inspect(key).await.unwrap().is_none()
+}
+
+/// Waits until `key` is free. It gives up long before a default lease could expire.
+pub async fn freed(locks: &LockManager, key: &str) {
+    within(ms(10_000), "the key is free", async {
+        while !is_free(locks, key).await {
+            sleep(ms(5)).await;
+        }
+    })
+    .await;
+}
+
+pub async fn assert_busy(lock: Lock) {
+    let error = lock.acquire().await.unwrap_err();
+    assert!(error.is_busy(), "{error}");
+}
+
+#[track_caller]
+pub fn assert_lost<T: Debug>(outcome: Result<T, LockError>, expected: LossReason) {
+    let is_expected = matches!(outcome, Err(LockError::Lost { reason, .. }) if reason == expected);
+    assert!(is_expected, "{outcome:?}");
+}
+
+#[track_caller]
+pub fn assert_refused<T: Debug>(outcome: Result<T, LockError>, words: &str) {
+    let is_expected =
+        matches!(&outcome, Err(LockError::Refused { reason, .. }) if reason.contains(words));
+    assert!(is_expected, "{outcome:?}");
+}
+
+#[track_caller]
+pub fn assert_unavailable<T: Debug>(outcome: Result<T, LockError>, words: &str) {
+    let is_expected =
+        |error: &LockError| error.is_unavailable() && error.to_string().contains(words);
+    assert!(outcome.as_ref().is_err_and(is_expected), "{outcome:?}");
+}
+
+/// Holds `work` to a bound that the library promises.
+pub async fn within<T>(bound: Duration, what: &str, work: impl Future<Output = T>) -> T {
+    let outcome = tokio::time::timeout(bound, work).await;
+    outcome.unwrap_or_else(|_| panic!("not within {bound:?}: {what}"))
+}
+
+/// Checks that `lock` stays busy for this long.
+pub async fn stays_busy(lock: Lock, time: Duration) {
+    let start = Instant::now();
+    assert_busy(lock.wait(time)).await;
+    assert!(start.elapsed() >= time);
+}
+
+/// Counts the bodies that run at once.
+#[derive(Default)]
+pub struct Occupancy {
+    now: AtomicUsize,
+    most: AtomicUsize,
+}
+
+impl Occupancy {
+    pub async fn during(&self, body: impl Future<Output = ()>) {
+        let now = self.now.fetch_add(1, Ordering::SeqCst) + 1;
+        self.most.fetch_max(now, Ordering::SeqCst);
+        body.await;
+        self.now.fetch_sub(1, Ordering::SeqCst);
+    }
+
+    pub fn most(&self) -> usize {
+        self.most.load(Ordering::SeqCst)
+    }
+}
+
+/// Starts src/bin/holder.rs, which says what the arguments are.
+pub fn holder_process(url: &str, arguments: &[&str]) -> Process {
+    Process::spawn(
+        Command::new(env!("CARGO_BIN_EXE_holder"))
+            .arg(url)
+            .args(arguments),
+    )
+}
