@@ -1,0 +1,56 @@
+# shellcheck shell=bash
+# Finds the programs that the scripts need, and installs those that are missing.
+# Source it from the repository's root.
+
+tools=$PWD/target/tools
+
+has() {
+  command -v "$1" >/dev/null
+}
+
+as_root() {
+  echo "+ $*" >&2
+  if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi >&2
+}
+
+# Installs conda-forge's packages $2... into the directory $1.
+from_conda_forge() {
+  local directory=$1 installer
+  shift
+  [ ! -d "$directory/bin" ] || return 0
+  installer=$(command -v micromamba || command -v mamba || command -v conda) || {
+    echo "can't install $*: that needs micromamba, mamba or conda" >&2
+    return 1
+  }
+  echo "installing $* from conda-forge into $directory" >&2
+  "$installer" create --yes --quiet --prefix "$directory" --override-channels -c conda-forge "$@" >&2
+}
+
+# Installs a server by its names for apt, dnf, Homebrew and conda-forge.
+install_server() {
+  local may_be_root=false
+  if [ "$(id -u)" = 0 ] || has sudo; then may_be_root=true; fi
+  echo "$4 is missing, so it will be installed" >&2
+  if $may_be_root && has apt-get; then
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$1"
+  elif $may_be_root && has dnf; then
+    as_root dnf install --assumeyes --quiet "$2"
+  elif has brew; then
+    brew install "$3"
+    PATH=$PATH:$(brew --prefix "$3")/bin
+  else
+    from_conda_forge "$tools/$4" "$4"
+    PATH=$PATH:$tools/$4/bin
+  fi
+}
+
+need_redis() {
+  [ -n "${REDIS_SERVER:-}" ] || has redis-server ||
+    install_server redis-server /usr/bin/redis-server redis redis-server
+}
+
+need_postgres() {
+  has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null ||
+    install_server postgresql postgresql-server postgresql@17 postgresql
+}
