@@ -9,8 +9,6 @@ mod set_nx;
 mod stage;
 mod waking;
 
-use std::time::Duration;
-
 use stage::Stage;
 
 /// The cases share one JVM, as starting it takes longer than most of them.
@@ -27,10 +25,7 @@ async fn share_locks_with_redisson(mut stage: Stage) {
         waking::redissons_release_wakes_us(&mut stage, kind).await;
     }
     waking::the_end_of_every_mode_wakes_redisson(&mut stage).await;
-    // The first also warms the JVM up for the second.
-    for work in [Duration::from_millis(10), Duration::ZERO] {
-        saturation::both_sides_get_turns(&mut stage, work).await;
-    }
+    saturation::both_sides_get_turns(&mut stage).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -10,7 +10,7 @@ use crate::stage::{RLOCK, Stage};
 
 const COUNTER: &str = "claims";
 /// Longer than the wait of 5 s, so that a starved waiter does time out.
-const SATURATED_FOR: Duration = Duration::from_secs(7);
+const SATURATED_FOR: Duration = Duration::from_secs(8);
 const MANAGERS: usize = 2;
 const TASKS_EACH: usize = 4;
 
@@ -76,9 +76,12 @@ fn finish_java(stage: &mut Stage) -> Side {
     }
 }
 
-/// A body lasts at least `work`. Short ones favour our hand-overs within a process. Long ones
-/// favour Redisson, as its key is then seldom free.
-pub async fn both_sides_get_turns(stage: &mut Stage, work: Duration) {
+pub async fn both_sides_get_turns(stage: &mut Stage) {
+    let millis = std::env::var("BODY_MS").map_or(Ok(0), |millis| millis.parse());
+    let work = Duration::from_millis(millis.expect("BODY_MS must be a whole number"));
+    // A cold JVM would be measured in place of the lock.
+    start_java(stage, Duration::from_secs(2), Duration::ZERO);
+    finish_java(stage);
     stage.node_of(COUNTER).query::<()>(&["DEL", COUNTER]);
 
     let client = redis::Client::open(stage.node_of(COUNTER).url()).unwrap();
@@ -105,9 +108,7 @@ pub async fn both_sides_get_turns(stage: &mut Stage, work: Duration) {
     let total = rust.turns + java.turns;
     for (name, side) in [("Rust", &rust), ("Java", &java)] {
         let (share, wait) = (side.turns * 100 / total, side.longest_wait);
-        println!(
-            "  saturated, {work:?} of work: {name} had {share}% of {total} turns, longest wait {wait:.0?}"
-        );
+        println!("  saturated: {name} had {share}% of {total} turns, longest wait {wait:.1?}");
     }
 
     let claims: u64 = stage.node_of(COUNTER).query(&["GET", COUNTER]);
