@@ -1,4 +1,40 @@
 //! Distributed locks on Redis in one line.
+//!
+//! ```
+//! use lock_runtime::{LockError, LockManager, distributed_lock};
+//!
+//! #[distributed_lock(key = "lock:coupon:<coupon_id>", lease = "30s", wait = "5s")]
+//! async fn claim(coupon_id: u64) -> Result<(), LockError> {
+//!     // Read the stock, lower it and commit: no one else is in here for this coupon.
+//!     Ok(())
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), LockError> {
+//! // With a server: `LockManager::connect("redis://127.0.0.1:6379").await?`
+//! lock_runtime::set_global(LockManager::in_memory())?;
+//! claim(42).await
+//! # }
+//! ```
+//!
+//! The lock is renewed while the body runs, and released however the body ends. If it can't be
+//! had the body doesn't start, and if it is lost the body is cancelled; [`LockError`] says which.
+//!
+//! - [`distributed_lock`] is the attribute, and [`Lock`] the same as a builder.
+//! - [`LockManager`] connects, inspects and shuts down.
+//! - [`Held`] gives a body its fencing token.
+//! - [`testing`] is for tests with no server.
+//!
+//! Redis can forget a lock in a failover, a restart or an eviction, and a write that was already
+//! sent can't be recalled. Where that matters, have the resource check [`Held::fencing_token`].
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `tls` | `rediss://` URLs, through rustls |
+//! | `metrics` | Histograms and counters, through the `metrics` crate |
+//! | `cli` | The `lockctl` binary |
 
 #![warn(missing_docs)]
 

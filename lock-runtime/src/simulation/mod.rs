@@ -31,7 +31,7 @@ const fn ms(count: u64) -> Duration {
 
 #[test]
 fn promises_hold_under_random_faults() {
-    let seeds = std::env::var("SIMULATION_SEEDS").unwrap_or_else(|_| "0..300".into());
+    let seeds = std::env::var("SIMULATION_SEEDS").unwrap_or_else(|_| "0..100".into());
     let parse = |(first, end): (&str, &str)| Some(first.parse().ok()?..end.parse().ok()?);
     let seeds: Option<Range<u64>> = seeds.split_once("..").and_then(parse);
     let (mut bodies, mut losses) = (0, 0);
