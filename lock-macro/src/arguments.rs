@@ -133,9 +133,11 @@ fn move_binding(binding: &mut PatIdent, attrs: &TokenStream) -> TokenStream {
         return quote!();
     }
     let (mutability, name) = (binding.mutability.take(), &binding.ident);
-    let is_unused = name.to_string().starts_with('_');
-    let allow = is_unused.then(|| quote!(#[allow(clippy::used_underscore_binding)]));
-    quote!(#attrs #allow let #mutability #name = #name;)
+    quote! {
+        #attrs
+        #[allow(clippy::shadow_same, clippy::no_effect_underscore_binding, clippy::used_underscore_binding)]
+        let #mutability #name = #name;
+    }
 }
 
 /// The attributes of an argument that must also be on the statement which moves it.

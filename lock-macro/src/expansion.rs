@@ -57,8 +57,10 @@ pub fn expand(
         }
         Shape::AsyncTrait(mut boxed) => {
             boxed.insert(site.entry());
+            // Coverage counts only the lines that are between a block's braces.
+            boxed.future.brace_token = function.braces;
             let future = site.around(&boxed.future.to_token_stream());
-            let future = in_braces(boxed.future.brace_token, &future);
+            let future = in_braces(function.braces, &future);
             with_argument(function.body, quote!(async move #future))
         }
     };

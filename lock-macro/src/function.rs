@@ -101,21 +101,21 @@ impl Function {
                 "can't find the body of `{name}` in what `#[async_trait]` made of it; \
                  put `#[distributed_lock]` above the method's other attributes"
             )
-        } else if self
-            .sig
-            .output
-            .to_token_stream()
-            .to_string()
-            .contains("Future")
-        {
+        } else if self.makes_a_future() {
             format!(
-                "`{name}` returns a future, whose work the lock would not cover; write it as an \
+                "`{name}` makes a future, whose work the lock would not cover; write it as an \
                  `async fn`, with `#[distributed_lock]` above any attribute that rewrites it"
             )
         } else {
             format!("`#[distributed_lock]` needs an async function; write `async fn {name}`")
         };
         Err(Error::new(self.sig.fn_token.span, message))
+    }
+
+    /// A guess, which only picks the error message.
+    fn makes_a_future(&self) -> bool {
+        let output = self.sig.output.to_token_stream().to_string();
+        output.contains("Future") || self.body.to_string().contains("async")
     }
 
     /// Whether another attribute macro will read the signature after this one.

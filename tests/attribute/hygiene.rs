@@ -87,3 +87,17 @@ async fn functions_made_by_macro_rules() -> Outcome {
     assert_eq!(holds(&["m:1:2"], Tenant(1).run(2)).await?, 2);
     Ok(())
 }
+
+/// Errors, panics, debuggers and coverage all go by where the body's tokens say they are.
+#[tokio::test]
+async fn the_body_keeps_its_lines() -> Outcome {
+    #[distributed_lock(key = "k")]
+    async fn line() -> Outcome<u32> {
+        probe().await;
+        Ok(std::panic::Location::caller().line())
+    }
+
+    let here = line!();
+    assert_eq!(holds(&["k"], line()).await?, here - 3);
+    Ok(())
+}

@@ -100,6 +100,7 @@ async fn generics_lifetimes_and_where_clauses() -> Outcome {
         items: &'a [T; N],
         label: &(impl Display + ?Sized),
         _other: &'a str,
+        _permit: String,
         choose: impl Fn(usize) -> usize,
     ) -> Outcome<&'a T>
     where
@@ -109,7 +110,7 @@ async fn generics_lifetimes_and_where_clauses() -> Outcome {
         Ok(&items[choose(N)])
     }
 
-    let picked = pick('x', &[1, 2, 3], "y", "", |len| len - 1);
+    let picked = pick('x', &[1, 2, 3], "y", "", String::new(), |len| len - 1);
     assert_eq!(holds(&["pick:x:y"], picked).await?, &3);
     Ok(())
 }
