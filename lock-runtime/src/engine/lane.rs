@@ -1,5 +1,5 @@
 //! Lanes carry requests to the store in batches: one for each tokio runtime that takes locks,
-//! and one for the watchdog.
+//! and two for the watchdog.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -8,6 +8,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::runtime::{self, Handle};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::task::JoinHandle;
 
 use super::Engine;
 use crate::clock::Clock;
@@ -24,11 +25,14 @@ pub(crate) enum Route {
     Caller,
     /// One that works even if the current runtime is blocked or about to end.
     Watchdog,
+    /// The watchdog's other lane, where no crowd of waiters can hold a renewal up.
+    Renewals,
 }
 
 #[derive(Default)]
 pub(super) struct Lanes {
     watchdog: Option<Arc<Lane>>,
+    renewals: Option<Arc<Lane>>,
     callers: Vec<(runtime::Id, Arc<Lane>)>,
     closed: bool,
 }
@@ -40,7 +44,13 @@ struct Lane {
 
 impl Engine {
     /// A request that finds no lane, or dies with one, is sent again by the table's timers.
-    pub(super) fn send(self: &Arc<Self>, requests: Vec<Request>, route: Route) {
+    pub(super) fn send(self: &Arc<Self>, mut requests: Vec<Request>, route: Route) {
+        let renewals = requests.extract_if(.., |request| matches!(request.op, Op::Renew { .. }));
+        self.send_on(renewals.collect(), Route::Renewals);
+        self.send_on(requests, route);
+    }
+
+    fn send_on(self: &Arc<Self>, requests: Vec<Request>, route: Route) {
         if !requests.is_empty()
             && let Some(lane) = self.lane(route)
         {
@@ -62,8 +72,13 @@ impl Engine {
 
     fn lane(self: &Arc<Self>, route: Route) -> Option<Arc<Lane>> {
         let mut lanes = self.lanes.lock();
-        if lanes.closed || (route == Route::Watchdog && lanes.watchdog.is_some()) {
-            return lanes.watchdog.clone();
+        let own = match route {
+            Route::Caller => None,
+            Route::Watchdog => lanes.watchdog.clone(),
+            Route::Renewals => lanes.renewals.clone(),
+        };
+        if lanes.closed || own.is_some() {
+            return own;
         }
         lanes.callers.retain(|(_, lane)| !lane.requests.is_closed());
         let Ok(runtime) = Handle::try_current() else {
@@ -84,11 +99,13 @@ impl Engine {
         Some(lane)
     }
 
-    /// Returns the lane's work, for the watchdog thread to run.
-    pub(super) fn open_watchdog_lane(self: &Arc<Self>) -> impl Future<Output = ()> + use<> {
-        let (lane, work) = self.open_lane(Route::Watchdog);
-        self.lanes.lock().watchdog = Some(lane);
-        work
+    /// Starts the watchdog's lanes on the current runtime.
+    pub(super) fn open_watchdog_lanes(self: &Arc<Self>) -> [JoinHandle<()>; 2] {
+        let (general, general_work) = self.open_lane(Route::Watchdog);
+        let (renewals, renewal_work) = self.open_lane(Route::Watchdog);
+        let mut lanes = self.lanes.lock();
+        (lanes.watchdog, lanes.renewals) = (Some(general), Some(renewals));
+        [tokio::spawn(general_work), tokio::spawn(renewal_work)]
     }
 
     /// Each lane ends, and closes its connections, once its requests are answered.

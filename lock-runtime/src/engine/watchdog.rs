@@ -4,6 +4,7 @@ use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use tokio::sync::oneshot;
 
 use super::{CHUNK, Engine, Route};
@@ -17,10 +18,10 @@ impl Engine {
             let mut builder = tokio::runtime::Builder::new_current_thread();
             match builder.enable_all().build() {
                 Ok(runtime) => runtime.block_on(async {
-                    let lane = tokio::spawn(engine.open_watchdog_lane());
+                    let lanes = engine.open_watchdog_lanes();
                     let _ = started.send(Ok(()));
                     engine.watch().await;
-                    let _ = lane.await;
+                    join_all(lanes).await;
                 }),
                 Err(error) => drop(started.send(Err(error))),
             }
@@ -33,16 +34,13 @@ impl Engine {
 
     /// Runs until the engine has nothing left to do and never will.
     pub(super) async fn watch(self: Arc<Self>) {
-        let noticed = |notice| self.noticed(notice);
-        let listen = async {
-            self.store.listen(&noticed).await;
-            std::future::pending::<()>().await;
-        };
-        tokio::select! {
-            biased;
-            () = listen => {}
-            () = self.run_timers() => {}
-        }
+        // In a task of its own, a flood of notices can't use up the timers' turn.
+        let engine = self.clone();
+        let listener = tokio::spawn(async move {
+            engine.store.listen(&|notice| engine.noticed(notice)).await;
+        });
+        self.run_timers().await;
+        listener.abort();
         self.close_lanes();
     }
 

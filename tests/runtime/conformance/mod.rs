@@ -1,6 +1,6 @@
 //! One suite of behaviour, run on every store and topology.
 //!
-//! The cases of one run share the servers and run at once, each on keys of its own.
+//! The cases of one run share the servers and run side by side, each on keys of its own.
 
 mod exclusion;
 mod lifetime;
@@ -9,8 +9,8 @@ mod operating;
 mod reentry;
 mod several_keys;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt, stream};
 use lock_runtime::testing::TestLocks;
 use lock_runtime::{LockManager, LockManagerBuilder};
 use lock_testkit::{Cluster, Redis, Sentinel};
@@ -64,17 +64,15 @@ async fn conforms(store: impl Fn() -> Store) {
         reentry::CASES,
         several_keys::CASES,
     ];
-    let mut runs = Vec::new();
-    for (name, case) in cases.concat() {
+    let run = async |(name, case): Case| {
         let managers = store().managers(name).await;
-        let observer = nothing_is_left(&managers);
-        let run = within(ms(90_000), name, case(managers)).then(|()| observer);
-        runs.push((name, tokio::spawn(run)));
-    }
-    let mut failed = Vec::new();
-    for (name, run) in runs {
-        failed.extend(run.await.err().map(|error| format!("{name}: {error}")));
-    }
+        let check = nothing_is_left(&managers);
+        let run = within(ms(90_000), name, case(managers)).then(|()| check);
+        let failure = tokio::spawn(run).await.err();
+        failure.map(|error| format!("{name}: {error}"))
+    };
+    let outcomes = stream::iter(cases.concat()).map(run).buffer_unordered(8);
+    let failed: Vec<_> = outcomes.filter_map(std::future::ready).collect().await;
     assert!(failed.is_empty(), "{failed:#?}");
 }
 

@@ -101,7 +101,7 @@ async fn thousands_of_waits_share_the_connections_and_leave_no_subscription() {
     waiters.drain(..KEYS / 2).for_each(|waiter| waiter.abort());
     eventually("half wait", async || foreign_watches(&redis) == KEYS / 2).await;
     eventually("connections are few", async || {
-        proxy.open_connections() <= 3
+        proxy.open_connections() <= 4
     })
     .await;
 

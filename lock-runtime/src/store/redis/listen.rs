@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use redis::cmd;
-use tokio::sync::broadcast;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::sleep;
 
 use super::subscriber::{Heard, Subscriber};
@@ -21,19 +21,13 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 type Notify<'a> = &'a (dyn Fn(Notice) + Sync);
 
 /// The keys whose foreign holders we wait for.
+#[derive(Default)]
 pub(super) struct Watches {
     keys: Mutex<HashSet<Key>>,
-    changes: broadcast::Sender<Key>,
+    listeners: Mutex<Vec<UnboundedSender<Key>>>,
 }
 
 impl Watches {
-    pub fn new() -> Self {
-        Self {
-            keys: Mutex::default(),
-            changes: broadcast::Sender::new(256),
-        }
-    }
-
     pub fn set(&self, key: &Key, watching: bool) {
         let mut keys = self.keys.lock();
         if watching {
@@ -41,8 +35,18 @@ impl Watches {
         } else if keys.remove(key) && keys.is_empty() {
             keys.shrink_to_fit();
         }
-        // A subscriber that is not connected reads the whole set once it is.
-        let _ = self.changes.send(key.clone());
+        for listener in &*self.listeners.lock() {
+            let _ = listener.send(key.clone());
+        }
+    }
+
+    /// The keys that are added or removed from now on.
+    fn changes(&self) -> UnboundedReceiver<Key> {
+        let (listener, changes) = mpsc::unbounded_channel();
+        let mut listeners = self.listeners.lock();
+        listeners.retain(|listener| !listener.is_closed());
+        listeners.push(listener);
+        changes
     }
 }
 
@@ -108,16 +112,13 @@ impl Listener<'_> {
         }
         (self.notify)(Notice::Reconnected);
 
-        let mut changes = self.store.watches.changes.subscribe();
+        let mut changes = self.store.watches.changes();
         let mut routes = self.store.routes.subscribe();
         self.sync_all();
         loop {
             tokio::select! {
                 heard = self.subscriber.next() => self.pass_on(heard?, &own_channel),
-                change = changes.recv() => match change {
-                    Ok(key) => self.sync(key),
-                    Err(_overrun) => self.sync_all(),
-                },
+                Some(key) = changes.recv() => self.sync(key),
                 _ = routes.changed() => self.sync_all(),
             }
         }

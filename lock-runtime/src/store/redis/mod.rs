@@ -89,7 +89,7 @@ impl RedisStore {
             routes: watch::Sender::new(routes),
             routes_in_doubt: Notify::new(),
             demoted: Notify::new(),
-            watches: Watches::new(),
+            watches: Watches::default(),
         };
         store.check_primaries().await.map_err(unavailable)?;
         Ok(Arc::new(store))
