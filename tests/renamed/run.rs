@@ -7,7 +7,7 @@ mod drop_order;
 #[path = "../attribute/probe.rs"]
 mod probe;
 
-use lock_test_renamed::{through_facade, Store};
+use lock_test_renamed::{Store, through_facade};
 use locks::LockError;
 use probe::{holds, probe};
 

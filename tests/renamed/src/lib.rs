@@ -13,7 +13,7 @@
 use std::fmt::Display;
 use std::future::Future;
 
-use locks::{distributed_lock, LockError};
+use locks::{LockError, distributed_lock};
 
 /// What a company's own crate might re-export.
 pub mod facade {
