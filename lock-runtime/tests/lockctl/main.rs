@@ -6,6 +6,8 @@ mod look;
 mod release;
 mod run;
 mod stopping;
+#[cfg(feature = "tls")]
+mod tls;
 
 use std::io::Write;
 use std::process::{Command, Stdio};

@@ -97,9 +97,9 @@ fn max_hold_stops_the_command() {
 #[test]
 fn the_command_does_not_outlive_a_killed_lockctl() {
     let redis = Redis::start();
-    let mut running = Running::start(&redis, &[], FAMILY);
-    // The command may print before lockctl has finished starting it; this takes a round trip.
-    ask(&redis.url(), &["inspect", "job"]).success();
+    // The signal comes back once lockctl has finished starting the command.
+    let script = "trap '' USR1; sleep 60 & trap 'echo ready' USR1; kill -s USR1 $PPID; wait; wait";
+    let mut running = Running::start(&redis, &[], script);
     running.lockctl.kill().unwrap();
     assert_eq!(running.all_end().code, None);
 }

@@ -4,8 +4,8 @@ use std::cell::RefCell;
 use std::io;
 use std::sync::Once;
 
-use lock_runtime::OnLost;
 use lock_runtime::testing::TestLocks;
+use lock_runtime::{LockManager, OnLost};
 use tracing::{Instrument, Level, info_span};
 use tracing_subscriber::fmt::format::FmtSpan;
 
@@ -159,4 +159,20 @@ async fn a_key_cannot_forge_a_log_line() {
         lines.iter().all(|line| line.contains(r"job\nforged\u{1b}")),
         "{lines:#?}"
     );
+}
+
+#[tokio::test]
+async fn connecting_warns_of_a_server_that_evicts() {
+    let redis = lock_testkit::Redis::start_with(&["--maxmemory", "64mb"]);
+    logged_locks();
+    LockManager::connect(redis.url()).await.unwrap();
+    assert_lines(&warnings(), &[]);
+
+    redis.query::<()>(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]);
+    LockManager::connect(redis.url()).await.unwrap();
+    let event = format!(
+        "WARN * may evict* server={} policy=\"volatile-lru",
+        redis.address()
+    );
+    assert_lines(&warnings(), &[&event]);
 }
