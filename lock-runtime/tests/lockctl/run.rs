@@ -115,8 +115,9 @@ fn readers_and_permit_holders_share() {
 #[test]
 fn signals_reach_the_command_which_keeps_the_lock_until_it_ends() {
     let redis = Redis::start();
+    // Each signal interrupts one `read`.
     let script = "trap 'echo usr1' USR1; trap 'echo term' TERM; echo ready
-        for try in $(seq 100); do read line && exit 7; done";
+        for try in 1 2 3; do read line && exit 7; done";
     let mut process = Process::spawn(&mut shell(&redis.url(), &[], script));
     process.expect_line("ready");
     for (signal, echo) in [("USR1", "usr1"), ("TERM", "term")] {
