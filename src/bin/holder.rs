@@ -1,8 +1,9 @@
 //! A process for tests to pause and kill: it holds a lock until it reads a line.
 //!
-//! It prints `held` and the token on entry, and `ended` and the outcome at the end.
+//! It prints its `clock`, then `held` and the token on entry, and `ended` and the outcome at the end.
 
 use std::io::stdin;
+use std::time::UNIX_EPOCH;
 
 use clap::Parser;
 use humantime::Duration;
@@ -26,6 +27,10 @@ struct Arguments {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), LockError> {
     let arguments = Arguments::parse();
+    println!(
+        "clock {}",
+        UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+    );
     let (finish, finished) = oneshot::channel();
     std::thread::spawn(|| finish.send(stdin().lines().next()));
 

@@ -81,9 +81,9 @@ async fn simulate(seed: u64) -> (usize, usize) {
 
     // A request that ran after we gave up on it may keep a key for one lease.
     sleep(if calm {
-        JOB_MIN_HOLD + ms(100)
+        JOB_MIN_HOLD + ms(10)
     } else {
-        ms(6000)
+        ms(12_000)
     })
     .await;
     for (locks, _) in &processes {
@@ -91,6 +91,16 @@ async fn simulate(seed: u64) -> (usize, usize) {
     }
     let left = LockManager::on_memory(&server).list("").await.unwrap();
     assert!(left.is_empty(), "{left:?}");
+
+    // Once the faults are over, everyone gets in.
+    let last_calls = processes.iter().map(|(locks, _)| {
+        let all = locks.lock_all(["a", "b", "pool", JOB]).wait(ms(1000));
+        all.run(async |_| ())
+    });
+    join_all(last_calls)
+        .await
+        .into_iter()
+        .for_each(Result::unwrap);
     (referee.bodies(), losses)
 }
 
@@ -118,10 +128,6 @@ impl Caller {
             }
             sleep(ms(self.pick(&[0, 0, 1, 30]))).await;
         }
-        // Once the faults are over, everyone gets in.
-        sleep(ms(5000)).await;
-        let last = self.locks.lock_all(["a", "b", "pool"]).wait(ms(20_000));
-        last.run(async |_| ()).await.unwrap();
         losses
     }
 
@@ -134,7 +140,12 @@ impl Caller {
             7 | 8 => (&["pool"], Access::Permit(2)),
             _ => (&[JOB], Access::Write),
         };
-        let lock = self.locks.lock_all(keys).lease(self.pick(&LEASES));
+        let lease = if self.calm {
+            ms(30_000)
+        } else {
+            self.pick(&LEASES)
+        };
+        let lock = self.locks.lock_all(keys).lease(lease);
         let lock = lock.wait(ms(self.pick(&[0, 50, 1000, 3000])));
         let lock = match access {
             Access::Write if keys == [JOB] => lock.min_hold(JOB_MIN_HOLD),

@@ -91,15 +91,21 @@ impl Release {
         if self.held && self.is_first_try() {
             step.report(Trouble::ReleaseFailed(fault));
         }
-        self.resend_at = step.now + Duration::from_millis(50 << (self.setbacks / 2).min(4));
+        self.resend_at = step.now + self.back_off();
         self.setbacks += 1;
         retry
     }
 
     pub fn resend(&mut self, step: &mut Step<'_>) {
         self.setbacks += 1;
-        self.resend_at = step.now + RESEND_AFTER;
+        self.resend_at = step.now + self.back_off().max(RESEND_AFTER);
         self.send(None, step);
+    }
+
+    /// An outage leaves one of these for every failed call, and few of them have anything to free.
+    fn back_off(&self) -> Duration {
+        let doublings = if self.held { 4 } else { 7 };
+        Duration::from_millis(50 << (self.setbacks / 2).min(doublings))
     }
 
     /// Does what is due. False once it is given up.

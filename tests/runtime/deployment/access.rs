@@ -103,7 +103,7 @@ async fn no_password_is_ever_shown() {
 }
 
 /// Creates the user that docs/deployment.md recommends, with `changes` on top, and gives its URL.
-fn documented_user(redis: &Redis, changes: &[&str]) -> String {
+pub fn documented_user(redis: &Redis, changes: &[&str]) -> String {
     let page = include_str!("../../../docs/deployment.md");
     let command = &page[page.find("ACL SETUSER").unwrap()..];
     let words: Vec<_> = command[..command.find("```").unwrap()]

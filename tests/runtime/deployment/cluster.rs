@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use futures_util::future::join_all;
 use lock_runtime::{LockError, LockManager};
-use lock_testkit::{Cluster, eventually};
+use lock_testkit::{Cluster, Proxy, eventually};
 use tokio::task::{JoinSet, block_in_place, yield_now};
 
+use super::access::documented_user;
 use super::whole_cycle;
 use crate::support::*;
 
@@ -141,4 +143,48 @@ async fn a_plain_url_to_a_node_works_or_says_what_to_write() {
     elsewhere.query::<()>(&["ACL", "SETUSER", "default", "-info"]);
     let blind = connect(&elsewhere.url()).await;
     assert_unavailable(blind.lock("a}b{").acquire().await, "write redis+cluster://");
+}
+
+#[tokio::test]
+async fn the_documented_user_can_lock_any_key() {
+    let cluster = Cluster::start(0);
+    let mut urls = cluster.nodes.iter().map(|node| {
+        let url = documented_user(node, &["allkeys", "+cluster|slots", "+asking"]);
+        // Redis 6 has no shard channels.
+        let sharded = [
+            "ACL",
+            "SETUSER",
+            "locks",
+            "+spublish",
+            "+ssubscribe",
+            "+sunsubscribe",
+        ];
+        let _ = node.try_query::<()>(&sharded);
+        url
+    });
+    let url = urls.next_back().unwrap();
+    urls.for_each(drop);
+    let (locks, rival) = (connect(&url).await, connect(&url).await);
+    let _never_finished = cluster.begin_migration("7");
+    join_all(["7", "{a}", "{}", "a}b{"].map(|key| whole_cycle(&locks, &rival, key))).await;
+    for node in &cluster.nodes {
+        assert_eq!(
+            node.query::<redis::Value>(&["ACL", "LOG"]),
+            redis::Value::Array(vec![])
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_seed_that_now_leads_to_another_cluster_is_not_followed() {
+    let (cluster, other) = (Cluster::start(0), Cluster::start(0));
+    let seed = Proxy::to(cluster.nodes[0].port());
+    let locks = connect(&format!("redis+cluster://127.0.0.1:{}", seed.port())).await;
+    let _guard = hold(&connect(&cluster.url()).await, "k").await;
+    seed.repoint(other.nodes[0].port());
+    // Each move makes the manager refresh its routes.
+    for _ in 0..6 {
+        cluster.begin_migration("k")();
+        stays_busy(locks.lock("k"), ms(200)).await;
+    }
 }

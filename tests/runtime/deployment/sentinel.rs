@@ -1,7 +1,7 @@
 //! Following the sentinels.
 
 use lock_runtime::LockManager;
-use lock_testkit::{Sentinel, eventually};
+use lock_testkit::{Redis, Sentinel, eventually};
 
 use crate::support::*;
 
@@ -75,4 +75,34 @@ async fn mistakes_in_a_sentinel_url_are_explained() {
     );
     let locks = connect(&url("locks?sentinel_password=pw")).await;
     locks.lock("k").run(async |_| ()).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_grant_is_void_if_the_primary_changed_during_its_wait_for_replicas() {
+    let sentinel = Sentinel::start();
+    let (old, new) = (&sentinel.nodes[0], Redis::start());
+    let _replica = new.start_replica();
+    let builder = LockManager::builder(sentinel.url()).replica_acks(1);
+    let locks = builder.request_timeout(ms(60_000)).connect().await.unwrap();
+    let _rival = hold(&connect(&new.url()).await, "k").await;
+
+    sentinel.nodes[1].pause();
+    let call = tokio::spawn(locks.lock("k").acquire());
+    eventually("it waits", async || old.info("blocked_clients") != "0").await;
+    // The service is set up anew, so the epoch does not rise.
+    for one in &sentinel.sentinels {
+        one.query::<()>(&["SENTINEL", "REMOVE", Sentinel::SERVICE]);
+        let port = new.port().to_string();
+        one.query::<()>(&[
+            "SENTINEL",
+            "MONITOR",
+            Sentinel::SERVICE,
+            "127.0.0.1",
+            &port,
+            "2",
+        ]);
+    }
+    subscribed(&new, 2).await;
+    sentinel.nodes[1].resume();
+    assert!(call.await.unwrap().is_err());
 }

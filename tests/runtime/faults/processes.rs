@@ -101,3 +101,41 @@ async fn min_hold_outlasts_a_killed_holders_lease() {
     stays_busy(locks.lock("k"), ms(1200)).await;
     assert!(redis.query::<i64>(&["PTTL", "k"]) > 40_000);
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_clients_wall_clock_plays_no_part() {
+    use std::process::Command;
+
+    let directory = tempfile::tempdir().unwrap();
+    let library = directory.path().join("clock.so");
+    let source = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/runtime/faults/jumping_clock.c"
+    );
+    let built = Command::new("cc")
+        .args(["-shared", "-fPIC", source, "-o"])
+        .arg(&library)
+        .status();
+    assert!(built.expect("a C compiler").success());
+
+    let (redis, locks, _) = server_and_managers().await;
+    let guard = hold(&locks, "k").await;
+    let mut command = Command::new(env!("CARGO_BIN_EXE_holder"));
+    command
+        .env("LD_PRELOAD", library)
+        .args([&redis.url(), "k", "--lease", "1s"]);
+    let skewed = lock_testkit::Process::spawn(&mut command);
+    let clock: u64 = skewed.expect_line("clock").parse().unwrap();
+    assert!(clock.abs_diff(guard.fencing_token() / 1_000_000) > 3000);
+
+    in_line(&locks, "k", 1).await;
+    tokio::time::sleep(ms(1500)).await;
+    let first = guard.fencing_token();
+    guard.release().await.unwrap();
+    let token: u64 = skewed.expect_line("held").parse().unwrap();
+    assert!((first + 1_500_000..first + 60_000_000).contains(&token));
+    stays_busy(locks.lock("k"), ms(2000)).await;
+    skewed.send_line("finish");
+    assert_eq!(skewed.expect_line("ended"), "well");
+}

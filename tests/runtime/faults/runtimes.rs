@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use lock_runtime::{LockManager, LossReason};
+use lock_runtime::{LockError, LockManager, LossReason};
 use lock_testkit::{Proxy, Redis, until};
 use tokio::runtime::{Builder, Runtime};
 
@@ -137,4 +137,22 @@ async fn a_dropped_manager_closes_its_connections() {
     assert!(proxy.open_connections() > 0);
     drop(locks);
     lock_testkit::eventually("they are closed", async || proxy.open_connections() == 0).await;
+}
+
+/// The only test of this program that touches the global manager.
+#[test]
+fn the_global_manager_is_needed_and_outlives_its_runtime() {
+    #[lock_runtime::distributed_lock(key = "k")]
+    async fn keys(redis: &Redis) -> Result<Vec<String>, LockError> {
+        Ok(redis.keys())
+    }
+
+    let redis = Redis::start();
+    let error = runtime().block_on(keys(&redis)).unwrap_err();
+    assert!(matches!(error, LockError::NoManager { .. }), "{error}");
+    lock_runtime::set_global(orphan(&redis.url())).unwrap();
+    assert!(lock_runtime::set_global(LockManager::in_memory()).is_err());
+    for _ in 0..2 {
+        assert_eq!(runtime().block_on(keys(&redis)).unwrap(), ["k"]);
+    }
 }

@@ -159,3 +159,21 @@ async fn a_login_that_failed_for_a_while_works_again() {
     set_user("on");
     locks.lock("k").run(async |_| ()).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_server_that_refuses_writes_gets_few_connections() {
+    let (redis, locks, _) = server_and_managers().await;
+    let nowhere = Port::reserve();
+    redis.query::<()>(&["REPLICAOF", "127.0.0.1", &nowhere.number().to_string()]);
+    let connections = || {
+        redis
+            .info("total_connections_received")
+            .parse::<u128>()
+            .unwrap()
+    };
+    let (before, start) = (connections(), std::time::Instant::now());
+    for _ in 0..30 {
+        assert_unavailable(locks.lock("k").acquire().await, "READONLY");
+    }
+    assert!(connections() - before <= 5 + start.elapsed().as_millis() / 15);
+}

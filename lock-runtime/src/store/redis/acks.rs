@@ -14,7 +14,7 @@ use super::link::{Attempt, Link};
 use super::url::Address;
 use crate::store::StoreError;
 
-const CONNECTIONS: usize = 16;
+const CONNECTIONS: usize = 32;
 
 pub(super) struct Pool {
     address: Address,
@@ -51,14 +51,13 @@ impl Pool {
 
     /// Where one connection has gone silent or stale, the idle ones have too.
     pub fn close_idle(&self) {
-        self.idle.lock().clear();
+        self.idle.lock().iter().for_each(|link| link.close());
     }
 }
 
-impl Loan<'_> {
-    /// A loan that is merely dropped closes its connection, which may still be blocked.
-    pub fn give_back(self) {
-        self.pool.idle.lock().push(self.link);
+impl Drop for Loan<'_> {
+    fn drop(&mut self) {
+        self.pool.idle.lock().push(self.link.clone());
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
 use redis::{Cmd, Value};
@@ -91,14 +90,11 @@ impl<'a> Call<'a> {
         if !self.needs_acks {
             return self.send_on(&node, &node.link, respond).await;
         }
-        let Ok(loan) = timeout_at(self.deadline, node.pool.borrow()).await else {
-            return Outcome::Failed(self.timed_out().unsent());
+        let Ok(loan) = timeout_at(self.patience_ends(), node.pool.borrow()).await else {
+            let fault = StoreError::transient("every connection is waiting for the replicas");
+            return Outcome::Failed(fault.unsent());
         };
-        let outcome = self.send_on(&node, &loan.link, respond).await;
-        if !matches!(outcome, Outcome::Failed(_)) {
-            loan.give_back();
-        }
-        outcome
+        self.send_on(&node, &loan.link, respond).await
     }
 
     async fn send_on(&mut self, node: &Node, link: &Link, respond: Respond<'_>) -> Outcome {
@@ -116,9 +112,7 @@ impl<'a> Call<'a> {
                 return self.broke(fault);
             }
         };
-        if self.store().has_left(&self.address) {
-            let fault =
-                StoreError::transient("the primary changed while the request was under way");
+        if let Err(fault) = self.still_primary() {
             return Outcome::Failed(fault);
         }
 
@@ -153,15 +147,8 @@ impl<'a> Call<'a> {
         attempt: &Arc<Attempt>,
         retire: impl Fn(),
     ) -> Result<Value, StoreError> {
-        let patience = self
-            .requests
-            .iter()
-            .filter_map(|request| request.patience)
-            .min();
-        // The next try is timed from the queueing, and must find the connection gone.
-        let suspect_at = patience.map_or(self.deadline, |time| Instant::now() + time * 7 / 8);
         let mut reply = pin!(self.evaluate(link, attempt));
-        if let Ok(reply) = timeout_at(suspect_at.min(self.deadline), &mut reply).await {
+        if let Ok(reply) = timeout_at(self.patience_ends(), &mut reply).await {
             return reply;
         }
         retire();
@@ -270,11 +257,31 @@ impl<'a> Call<'a> {
         fault::from_server(&self.address, message)
     }
 
-    async fn confirm(&self, link: &Link, attempt: &Attempt) -> Result<(), StoreError> {
-        let time_left: Duration = self.deadline.saturating_duration_since(Instant::now());
+    async fn confirm(&self, link: &Link, attempt: &Arc<Attempt>) -> Result<(), StoreError> {
+        let time_left = self.deadline.saturating_duration_since(Instant::now());
         let confirm = acks::confirm(link, attempt, self.store().replica_acks, time_left / 2);
         let outcome = timeout_at(self.deadline, confirm).await;
-        outcome.unwrap_or_else(|_| Err(self.timed_out()))
+        let outcome = outcome.unwrap_or_else(|_| Err(self.timed_out()));
+        if outcome.as_ref().is_err_and(StoreError::is_transient) {
+            link.retire(attempt);
+        }
+        outcome.and_then(|()| self.still_primary())
+    }
+
+    fn still_primary(&self) -> Result<(), StoreError> {
+        if self.store().has_left(&self.address) {
+            return Err(StoreError::transient(
+                "the primary changed while the request was under way",
+            ));
+        }
+        Ok(())
+    }
+
+    /// When the manager is about to try again. Its own count began a little earlier.
+    fn patience_ends(&self) -> Instant {
+        let patience = self.requests.iter().filter_map(|request| request.patience);
+        let ends = patience.min().map(|time| Instant::now() + time * 7 / 8);
+        ends.map_or(self.deadline, |ends| ends.min(self.deadline))
     }
 
     fn timed_out(&self) -> StoreError {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use futures_util::future::select_ok;
 use redis::{Value, cmd, from_redis_value_ref};
 use tokio::time::{sleep, timeout};
@@ -52,14 +53,13 @@ async fn ask(link: &Link) -> Result<Routes, StoreError> {
 pub(super) async fn follow(store: &RedisStore) {
     for round in 0_usize.. {
         let _ = timeout(ROUTINE, store.routes_in_doubt.notified()).await;
-        let mut nodes = store.routes.borrow().primaries().to_vec();
-        nodes.extend_from_slice(&store.seeds);
-        nodes.sort_unstable();
-        nodes.dedup();
+        let mut nodes = store.primaries();
         // A node that is cut off has a stale view, so no one node is always asked first.
         let first = round % nodes.len();
         nodes.rotate_left(first);
-        if let Ok(routes) = discover(&nodes, &store.dialer).await {
+        // A seed's address may belong to another cluster by now, so it is the last resort.
+        let from_seeds = |_| discover(&store.seeds, &store.dialer);
+        if let Ok(routes) = discover(&nodes, &store.dialer).or_else(from_seeds).await {
             store.set_routes(routes);
         }
         sleep(PAUSE).await;

@@ -22,6 +22,8 @@ const PASSING: [&str; 9] = [
     "UNBLOCKED",
 ];
 
+pub(super) const NO_ROOM: &str = "max number of clients";
+
 /// The error's code. For one inside a script, Redis 6 puts other words first.
 pub(super) fn code(message: &str) -> &str {
     let mut words = message.split(|c: char| !c.is_ascii_uppercase());
@@ -36,7 +38,10 @@ pub(super) fn message(error: &ServerError) -> String {
 pub(super) fn from_server(address: &Address, message: &str) -> StoreError {
     let printable = message.replace(char::is_control, " ");
     let text = format_args!("{address} answered: {printable}").to_string();
-    if PASSING.contains(&code(message)) || message.contains("non local key") {
+    if PASSING.contains(&code(message))
+        || message.contains("non local key")
+        || message.contains(NO_ROOM)
+    {
         StoreError::transient(text)
     } else {
         StoreError::rejected(text)

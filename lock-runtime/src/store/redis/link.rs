@@ -4,22 +4,28 @@
 //! failed login, and makes callers sit through its back-off.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, RedisConnectionInfo, Value};
 use tokio::sync::OnceCell;
 use tokio::task::AbortHandle;
+use tokio::time::{Instant, sleep_until};
 
 use super::dial::Dialer;
 use super::fault::{self, within};
 use super::url::Address;
 use crate::store::StoreError;
 
+/// Keeps a server that refuses us from getting a connection for every call.
+const DIAL_SPACING: Duration = Duration::from_millis(50);
+
 pub(super) struct Link {
     pub address: Address,
     dialer: Arc<Dialer>,
     current: Mutex<Option<Arc<Attempt>>>,
+    last_dial: Mutex<Option<Instant>>,
 }
 
 /// One try at connecting, shared by all the requests that came while it was the current one.
@@ -37,6 +43,7 @@ impl Link {
             address,
             dialer,
             current: Mutex::default(),
+            last_dial: Mutex::default(),
         }
     }
 
@@ -50,6 +57,10 @@ impl Link {
     pub fn retire(&self, attempt: &Arc<Attempt>) {
         let mut current = self.current.lock();
         current.take_if(|current| Arc::ptr_eq(current, attempt));
+    }
+
+    pub fn close(&self) {
+        self.current.lock().take();
     }
 
     /// Takes back a retired connection that was merely slow, unless another is up by now.
@@ -69,6 +80,11 @@ impl Link {
     }
 
     async fn connect(&self) -> Result<Connection, StoreError> {
+        let last_dial = *self.last_dial.lock();
+        if let Some(recent) = last_dial.filter(|time| time.elapsed() < DIAL_SPACING) {
+            sleep_until(recent + DIAL_SPACING).await;
+        }
+        *self.last_dial.lock() = Some(Instant::now());
         let stream = self.dialer.dial(&self.address).await?;
         let no_handshake = RedisConnectionInfo::default().set_skip_set_lib_name();
         let config = AsyncConnectionConfig::new().set_response_timeout(None);

@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::select_all;
 use parking_lot::Mutex;
 use redis::cmd;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
@@ -52,40 +52,50 @@ impl Watches {
 
 pub(super) async fn listen(store: &RedisStore, notify: Notify<'_>) {
     let mut routes = store.routes.subscribe();
+    let mut home = 0;
     loop {
         let primaries = routes.borrow().primaries().to_vec();
         // A cluster carries our own notices to every node, so one subscription is enough.
-        let subscribers = primaries.iter().enumerate();
-        let subscribers =
-            subscribers.map(|(index, node)| listen_to(store, node, index == 0, notify));
+        // If its node fails, the next one takes it over.
+        let subscribers = primaries.iter().enumerate().map(|(index, node)| {
+            let is_home = index == home % primaries.len();
+            Box::pin(async move {
+                loop {
+                    listen_to(store, node, is_home, notify).await;
+                    if is_home {
+                        return;
+                    }
+                }
+            })
+        });
+        let subscribers = select_all(subscribers);
         let moved = async { drop(routes.wait_for(|now| now.primaries() != primaries).await) };
         let demoted = async {
             store.demoted.notified().await;
             sleep(RECONNECT_PAUSE).await;
         };
         tokio::select! {
-            _ = join_all(subscribers) => {}
+            _ = subscribers => home += 1,
             () = moved => {}
             () = demoted => {}
         }
     }
 }
 
+/// Returns a little after the connection has failed.
 async fn listen_to(store: &RedisStore, node: &Address, own_notices: bool, notify: Notify<'_>) {
-    loop {
-        if let Ok(subscriber) = Subscriber::dial(node, &store.dialer).await {
-            let mut listener = Listener {
-                store,
-                node,
-                notify,
-                subscriber,
-                watched: HashMap::new(),
-            };
-            let _ = listener.run(own_notices).await;
-        }
-        store.routes_in_doubt.notify_one();
-        sleep(RECONNECT_PAUSE).await;
+    if let Ok(subscriber) = Subscriber::dial(node, &store.dialer).await {
+        let mut listener = Listener {
+            store,
+            node,
+            notify,
+            subscriber,
+            watched: HashMap::new(),
+        };
+        let _ = listener.run(own_notices).await;
     }
+    store.routes_in_doubt.notify_one();
+    sleep(RECONNECT_PAUSE).await;
 }
 
 struct Listener<'a> {

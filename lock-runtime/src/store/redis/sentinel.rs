@@ -135,12 +135,14 @@ impl Sentinels {
 
 impl Opinions {
     /// The primary to move to, if any. A sentinel that missed a failover must not lead us back,
-    /// so the epoch falls only if all agree, as after the service was set up anew.
+    /// so the epoch falls only if most agree and none objects, as after the service was set up anew.
     fn update(&mut self, index: usize, opinion: Option<Opinion>) -> Option<Address> {
         self.latest[index] = opinion.clone();
         let Opinion { epoch, primary } = opinion?;
-        let agrees = |other: &Option<Opinion>| other.as_ref().is_some_and(|o| o.primary == primary);
-        (epoch > self.epoch || self.latest.iter().all(agrees)).then(|| {
+        let mut reachable = self.latest.iter().flatten();
+        let is_agreed = reachable.clone().count() * 2 > self.latest.len()
+            && reachable.all(|other| other.primary == primary);
+        (epoch > self.epoch || is_agreed).then(|| {
             self.epoch = epoch;
             primary
         })
@@ -152,19 +154,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_stale_sentinel_is_followed_only_if_all_agree() {
+    fn a_stale_sentinel_is_followed_only_by_an_unopposed_majority() {
         let node = |port| Address::Tcp("node".into(), port);
         let says = |epoch, port| {
             let primary = node(port);
             Some(Opinion { epoch, primary })
         };
         let mut opinions = Opinions {
-            latest: vec![None; 2],
+            latest: vec![None; 3],
             epoch: 0,
         };
         assert_eq!(opinions.update(0, says(1, 2)), Some(node(2)));
         assert_eq!(opinions.update(0, None), None);
         assert_eq!(opinions.update(1, says(0, 1)), None);
-        assert_eq!(opinions.update(0, says(0, 1)), Some(node(1)));
+        assert_eq!(opinions.update(0, says(1, 2)), None);
+        assert_eq!(opinions.update(2, says(0, 1)), None);
+        opinions.update(0, None);
+        assert_eq!(opinions.update(2, says(0, 1)), Some(node(1)));
     }
 }

@@ -72,8 +72,11 @@ impl Url {
             return Err("for a Unix socket, write unix:// before the path");
         }
         let Some((scheme, rest)) = text.split_once("://") else {
-            let ends_in_port = |url: &Self| text.ends_with(&url.addresses[0].to_string());
-            let bare = Self::parse_parts("redis", text).ok().filter(ends_in_port);
+            // No more than this, or a mistyped rediss:// would pass for a user name.
+            let is_host_and_port = |url: &Self| text == url.addresses[0].to_string();
+            let bare = Self::parse_parts("redis", text)
+                .ok()
+                .filter(is_host_and_port);
             return bare.ok_or("it has no scheme; write redis://host:6379");
         };
         Self::parse_parts(&scheme.to_ascii_lowercase(), rest)
@@ -121,6 +124,9 @@ impl Url {
             "sentinel" if path.is_empty() => {
                 return Err("it names no service; write redis+sentinel://host:26379/mymaster");
             }
+            "sentinel" if path.contains(['=', '&']) => {
+                return Err("its parameters must start with a ?, after the service's name");
+            }
             "sentinel" => {
                 let (service, database) = path.split_once('/').unwrap_or((path, ""));
                 let topology = Topology::Sentinel {
@@ -155,6 +161,7 @@ fn split_login(text: &str) -> Parsed<(Login, &str)> {
         return Ok((Login::default(), text));
     };
     let query = credentials.split_once('?').map_or("", |(_, query)| query);
+    let query = query.to_ascii_lowercase();
     let is_query = ["pass=", "password=", "user=", "username="].map(|name| query.contains(name));
     if is_query.contains(&true) {
         return Err("a parameter has an @ in it; write that as %40");
@@ -298,7 +305,9 @@ mod tests {
             ("redis://h?ssl=true", "rediss://"),
             ("redis://h?tls", "rediss://"),
             ("redis://h?sslmode=require", "unknown parameter"),
-            ("redis://h?password=a@b", "%40"),
+            ("redis://h:1?Password=a@b", "%40"),
+            ("rediss:/:secret@h:1", "no scheme"),
+            ("redis+sentinel://a/m&sentinel_password=s", "start with a ?"),
             ("rediss://h#insecure", "tls_ca"),
             ("redis://a,b", "redis+cluster://"),
             ("redis+cluster://a/1", "database 0"),

@@ -26,6 +26,11 @@ impl Entry {
     }
 
     pub fn reconnected(&mut self, step: &mut Step<'_>) {
+        let stuck = self
+            .releases
+            .iter_mut()
+            .filter(|release| !release.is_first_try());
+        stuck.for_each(|release| release.resend(step));
         self.hinted(Hint::Check, step);
         self.hinted(Hint::Retry(Duration::ZERO), step);
     }
