@@ -26,7 +26,7 @@ use crate::store::StoreError;
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum LockError {
-    /// Someone else had the lock for the whole wait.
+    /// Others had the lock, or were ahead in line, until the wait ended.
     #[non_exhaustive]
     Busy {
         /// The key that was busy.

@@ -147,3 +147,24 @@ async fn waiters_leave_a_held_keys_ttl_alone() {
     stays_busy(rival.lock("k").lease(ms(90_000)), ms(600)).await;
     assert!((before - 10_000..before - 500).contains(&redis.query(&["PTTL", "k"])));
 }
+
+#[tokio::test]
+async fn the_line_outlasts_a_min_hold_and_its_first_is_told_when_that_ends() {
+    let (redis, locks, _) = server_and_managers().await;
+    let guard = locks.lock("k").min_hold(ms(1100)).acquire().await.unwrap();
+    write_entry(&redis, "w", "w");
+    let mut connection = redis.connect().unwrap();
+    let mut notices = connection.as_pubsub();
+    notices
+        .subscribe(OTHER.replace("lr1", "lock-runtime"))
+        .unwrap();
+    guard.release().await.unwrap();
+    assert!(
+        notices
+            .get_message()
+            .unwrap()
+            .get_payload_bytes()
+            .starts_with(b"p ")
+    );
+    assert!(redis.query::<i64>(&["PTTL", "k"]) > 10_000);
+}

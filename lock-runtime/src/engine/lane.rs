@@ -154,10 +154,12 @@ async fn carry(
 
         // After a stall of this runtime, the watchdog has sent these again or given them up.
         let now = engine.clock.now();
-        ready.retain(|request| {
-            route == Route::Watchdog
-                || !matches!(request.op, Op::Acquire { .. })
-                || now < request.sent + RESEND_AFTER
+        ready.retain_mut(|request| {
+            let is_stale = route == Route::Caller && now >= request.sent + RESEND_AFTER;
+            if is_stale && let Op::Release { successor, .. } = &mut request.op {
+                *successor = None;
+            }
+            !(is_stale && matches!(request.op, Op::Acquire { .. }))
         });
         let mut ready = ready.into_iter();
         while ready.len() > 0 {

@@ -102,6 +102,10 @@ impl Engine {
 
     fn answered(self: &Arc<Self>, answers: Vec<Answer>, route: Route) {
         self.change(route, |state, now, effects| {
+            // The watchdog may have stopped, and no one would do what a late answer calls for.
+            if state.is_finished() {
+                return;
+            }
             for (request, answer) in answers {
                 state
                     .table

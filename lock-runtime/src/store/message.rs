@@ -137,7 +137,7 @@ pub(crate) enum Notice {
 pub(crate) enum Hint {
     /// This waiter may claim the lock.
     Turn(Owner),
-    /// Ask again after this long: the line was dissolved, a foreign holder left, or a watch began.
+    /// Ask again after this long: the key may be free then.
     Retry(Duration),
     /// A hold of ours may have been removed.
     Check,

@@ -9,6 +9,7 @@ use crate::store::{Blocked, Claim, Op, Place, StoreError};
 use crate::ticket::{Failure, Ticket};
 
 const RETRY_AFTER_FAULT: Duration = Duration::from_millis(100);
+const LAST_TRY_BEFORE: Duration = Duration::from_millis(10);
 
 pub(super) struct Bid {
     pub claim: Claim,
@@ -58,6 +59,10 @@ impl Bid {
         self.obstacle
             .as_ref()
             .filter(|_| self.asking_since.is_none())
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        matches!(self.obstacle(), Some(Failure::Busy(_)))
     }
 
     pub fn last_fault(&self) -> Option<&StoreError> {
@@ -120,6 +125,19 @@ impl Bid {
 
     pub fn hint(&mut self, at: Instant) {
         self.pace.hint(at);
+    }
+
+    /// A key can come free with no notice, so a wait should not end on an old answer.
+    pub fn plan_last_try(&mut self, wait_ends: Instant, now: Instant) {
+        if now + LAST_TRY_BEFORE < wait_ends && wait_ends < self.pace.due() {
+            self.pace.hint(wait_ends - LAST_TRY_BEFORE);
+        }
+    }
+
+    /// Takes over the request budget of the bid that this one replaced at `now`.
+    pub fn inherit_pace(&mut self, replaced: Self, now: Instant) {
+        self.pace = replaced.pace;
+        self.pace.sent(now);
     }
 
     /// Ends the bid. True if the store may have an entry to remove.

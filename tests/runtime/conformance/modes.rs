@@ -19,6 +19,7 @@ super::cases![
     callers_that_disagree_on_permits_are_refused,
     min_hold_keeps_the_key_after_the_call_returns,
     a_job_fired_on_every_process_runs_once,
+    no_mode_passes_a_waiting_process_twice,
     when_false_runs_the_body_with_no_lock,
 ];
 
@@ -165,4 +166,22 @@ async fn when_false_runs_the_body_with_no_lock(Managers { a, b, .. }: Managers) 
     let call = |when| a.lock("k").when(when).run(async |held| held.is_held());
     assert!(!call(false).await.unwrap());
     assert!(call(true).await.unwrap_err().is_busy());
+}
+
+async fn no_mode_passes_a_waiting_process_twice(Managers { a, b, c }: Managers) {
+    let modes: [fn(Lock) -> Lock; 3] = [
+        |lock| lock,
+        |lock| lock.permits(1),
+        |lock| lock.min_hold(ms(400)),
+    ];
+    for mode in modes {
+        let lock = |locks: &LockManager| mode(locks.lock("k").wait(LONG));
+        let first = lock(&a).acquire().await.unwrap();
+        let second = spawn_waiter(lock(&b));
+        in_line(&c, "k", 1).await;
+        first.release().await.unwrap();
+        let third = spawn_waiter(lock(&a));
+        drop(within(ms(5000), "the waiting process enters", second).await);
+        third.await.unwrap().release().await.unwrap();
+    }
 }

@@ -217,3 +217,25 @@ async fn a_half_open_subscriber_is_replaced() {
     rival.force_release("k").await.unwrap();
     within(ms(1000), "the notice arrives", guard.lost()).await;
 }
+
+#[tokio::test]
+async fn a_request_that_outlives_a_shutdown_does_not_hang_the_next() {
+    let Proxied {
+        redis: _redis,
+        proxy,
+        locks,
+        ..
+    } = Proxied::start().await;
+    proxy.silence();
+    proxy.heal();
+    let (outcome, ()) = tokio::join!(biased; locks.lock("k").acquire(), locks.shutdown(ms(0)));
+    assert!(outcome.is_err());
+    // The request on the half-open connection times out meanwhile.
+    sleep(ms(2500)).await;
+    within(
+        ms(5000),
+        "the second shutdown returns",
+        locks.shutdown(ms(0)),
+    )
+    .await;
+}

@@ -117,3 +117,29 @@ async fn thousands_of_waits_share_the_connections_and_leave_no_subscription() {
     guard.release().await.unwrap();
     emptied(&redis).await;
 }
+
+#[tokio::test]
+async fn waiters_with_unequal_options_are_as_quiet() {
+    let (redis, locks, rival) = server_and_managers().await;
+    let _guard = hold(&rival, "k").await;
+    let (before, start) = (redis.calls("evalsha"), Instant::now());
+    let waiter = |n: u64| stays_busy(locks.lock("k").lease(LONG + ms(n % 2)), ms(20 * n));
+    join_all((1..=100).map(waiter)).await;
+    assert!(redis.calls("evalsha") - before <= 5 * (start.elapsed().as_secs() + 1));
+}
+
+#[tokio::test]
+async fn a_short_wait_ends_with_a_last_try() {
+    let (redis, locks, _) = server_and_managers().await;
+    redis.query::<()>(&["ACL", "SETUSER", "default", "-subscribe"]);
+    redis.query::<()>(&["SET", "k", "x"]);
+    let free = async {
+        eventually("it has asked", async || redis.calls("exists") > 0).await;
+        redis.query::<()>(&["DEL", "k"]);
+    };
+    drop(
+        tokio::join!(locks.lock("k").wait(ms(480)).acquire(), free)
+            .0
+            .unwrap(),
+    );
+}

@@ -47,7 +47,7 @@ impl Data {
                 min_hold,
                 successor,
             } => {
-                let found = release(line, client, owner, min_hold, now);
+                let found = release(key, line, client, owner, min_hold, now);
                 let next = hand_over(key, line, client, successor, now);
                 Reply::Released { found, next }
             }
@@ -144,6 +144,7 @@ fn extend(holder: &mut Member, claim: Claim, expires: u64) {
 }
 
 fn release(
+    key: &Key,
     line: &mut Line,
     client: &Arc<Client>,
     owner: Owner,
@@ -156,6 +157,10 @@ fn release(
         && holder.token.take().is_some()
     {
         holder.expires = later(holder.since, min_hold);
+        let kept_for = Duration::from_micros(holder.expires.saturating_sub(now));
+        if let Some(first) = line.waiters.first().filter(|_| !kept_for.is_zero()) {
+            first.notify(key, Hint::Retry(kept_for));
+        }
         line.expire(now);
     }
     found

@@ -100,7 +100,7 @@ end
 local function save(lock, outlive)
   if outlive then
     local latest = now
-    for _, entry in ipairs(outlive) do latest = math.max(latest, entry.expires) end
+    for _, entry in pairs(outlive) do latest = math.max(latest, entry.expires) end
     call('PEXPIRE', lock.key, format('%.0f', millis(latest - now)))
   end
   for field, value in pairs(lock.written) do call('HSET', lock.key, field, value) end

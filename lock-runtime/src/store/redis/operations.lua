@@ -63,6 +63,15 @@ local function call_in(lock, waiters, except)
   end
 end
 
+-- The line must outlast a `min_hold`, or the nearest process would win each time one ends.
+-- Where Redisson waits, that is its only chance, so the key is left to expire.
+local function keeps_line(lock, holders)
+  for _, holder in ipairs(holders) do
+    if holder.role == HOLDER then return false end
+  end
+  return not holders[1] or not redisson_waits(lock.key)
+end
+
 local function blocked(holders, waiters, waiter)
   local obstacles = holders[1] and holders or { waiters[1] }
   local soonest = math.huge
@@ -118,7 +127,7 @@ local function acquire_taken(key, field, ttl, who, line)
     put(lock, holders[#holders])
     save(lock, holders)
   elseif line ~= '' then
-    save(lock, not holders[1] and waiters)
+    save(lock, keeps_line(lock, holders) and lock.entries)
   end
   if someone_died then call_in(lock, fits, waiter) end
   return fits[waiter] and now or blocked(holders, waiters, waiter)
@@ -175,9 +184,14 @@ local function hand_over(lock, holders_changed, leaver, successor)
     if not lock.chain_began then lock.written[CHAIN_FIELD] = format('%.0f', now) end
   end
 
-  save(lock, not holders[1] and waiters or holders_changed and holders)
+  save(lock, waiters[1] and keeps_line(lock, holders) and lock.entries or holders_changed and holders)
   local fits = admitted(holders, waiters)
   call_in(lock, fits, successor)
+  -- Waiters have seen the lease, and a short `min_hold` ends before they ask again.
+  local keeper = leaver and lock.entries[leaver.field]
+  if keeper and waiters[1] and keeper.expires < now + WAITER_LIFE then
+    notify(lock, waiters[1], 'p', millis(keeper.expires - now) + 1)
+  end
   if successor and not fits[successor] then return blocked(holders, waiters, successor) end
 end
 

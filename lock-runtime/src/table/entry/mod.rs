@@ -105,7 +105,9 @@ impl Entry {
         while let Some(deadline) = self.queue.first_deadline().filter(|at| *at <= step.now) {
             let failure = match self.obstacle(step) {
                 Some(obstacle) => obstacle,
-                None if step.now >= deadline + step.common.request_timeout => self.silence(step),
+                None if step.now >= deadline + step.common.request_timeout => {
+                    self.out_of_time(step)
+                }
                 None => return,
             };
             if let Some(ticket) = self.queue.pop_first_deadline() {
@@ -125,23 +127,40 @@ impl Entry {
         bid.obstacle().filter(|_| is_for_head).cloned()
     }
 
-    fn silence(&self, step: &Step<'_>) -> Failure {
+    fn out_of_time(&self, step: &Step<'_>) -> Failure {
+        let timeout = step.common.request_timeout;
+        // The store answers, but permits come one for each round trip and others were ahead.
+        let is_recent = |grant: &&Grant| !grant.is_lost() && step.now < grant.won + timeout;
+        if let Some(grant) = self.grants.iter().find(is_recent) {
+            return Failure::Busy(grant.holder(step));
+        }
         let known = self.bid.as_ref().and_then(|bid| bid.last_fault());
         Failure::Unavailable(known.cloned().unwrap_or_else(|| {
-            let timeout = format_duration(step.common.request_timeout);
-            StoreError::transient(format_args!("timed out: no answer within {timeout}"))
+            let timeout = format_duration(timeout);
+            StoreError::transient(format_args!(
+                "timed out: no answer by the end of the wait and a request timeout of {timeout}"
+            ))
         }))
     }
 
     fn settle_bid(&mut self, step: &mut Step<'_>) {
         let wanted = self.queue.head().map(|head| head.terms);
-        let is_useless =
-            |bid: &mut Box<Bid>| Some(bid.terms) != wanted && !bid.expects_answer(step.now);
+        let is_useless = |bid: &mut Box<Bid>| match wanted {
+            Some(terms) if terms == bid.terms => false,
+            // It keeps our place just as well, so it is replaced when a request is due anyway.
+            Some(terms) if terms.access == bid.terms.access && bid.is_blocked() => {
+                bid.due() <= step.now
+            }
+            _ => !bid.expects_answer(step.now),
+        };
         if let Some(mut bid) = self.bid.take_if(is_useless)
             && bid.end(step)
         {
             let release = Release::of_bid(bid.claim.owner, bid.terms.first_ttl(), step.now);
             self.release(release, bid.place, step);
+            if let Some(successor) = &mut self.bid {
+                successor.inherit_pace(*bid, step.now);
+            }
         }
 
         // Asking before our own release has run would only find ourselves in the way.
@@ -150,8 +169,12 @@ impl Entry {
                 .iter_mut()
                 .for_each(|stuck| stuck.resend(step));
         }
-        if let Some(bid) = self.bid.as_mut().filter(|bid| bid.due() <= step.now) {
+        let Some(bid) = &mut self.bid else { return };
+        if bid.due() <= step.now {
             bid.ask(self.queue.is_patient(step.now), step);
+        }
+        if let Some(deadline) = self.queue.first_deadline() {
+            bid.plan_last_try(deadline, step.now);
         }
     }
 
