@@ -56,15 +56,17 @@ impl Crowd {
         Ok(Self { exit, tasks })
     }
 
-    /// Returns how many locks were lost.
+    /// Returns how many locks were lost, or never won.
     pub async fn let_go(self) -> Result<usize> {
         let mut lost = 0;
         let mut leaving: FuturesUnordered<_> = self.tasks.into_iter().collect();
         self.exit.add_permits(AT_ONCE as usize);
         while let Some(outcome) = leaving.next().await {
-            match outcome? {
-                Err(error) if error.is_lost() => lost += 1,
-                outcome => outcome?,
+            if let Err(error) = outcome? {
+                if lost == 0 {
+                    eprintln!("  the first to fail: {error}");
+                }
+                lost += 1;
             }
             self.exit.add_permits(1);
         }
