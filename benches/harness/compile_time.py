@@ -41,7 +41,7 @@ async fn claim_N(id: u64, user: &str) -> Result<u64, lock_runtime::LockError> {
 
 # An async fn that nothing can poll is never turned into code.
 CALL = """
-    std::hint::black_box(Box::pin(claim_N(1, "user")) as Call);"""
+    let _ = std::hint::black_box(Box::pin(claim_N(1, "user")) as Call);"""
 
 MAIN = """
 type Call = std::pin::Pin<Box<dyn Future<Output = Result<u64, lock_runtime::LockError>> + Send>>;

@@ -92,5 +92,5 @@ TITLES = {name: load.title for name, load in LOADS.items()} | OTHER_ROWS
 
 WAITING_CLIENTS = (2, 4, 8, 16, 32, 64)
 HELD_LOCKS = (10_000, 100_000)
-HELD_LEASE_S = 6
+HELD_LEASE_S = 10
 WAITING_TASKS = (1_000, 10_000)
