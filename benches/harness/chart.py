@@ -6,7 +6,7 @@ from .plan import CONTENDERS, FLOOR, LOADS, OURS, Results, Row
 from .tables import number
 from .targets import median
 
-PANEL_WIDTH, PANEL_HEIGHT, LINE_HEIGHT = 480, 166, 19
+PANEL_WIDTH, PANEL_HEIGHT, LINE_HEIGHT = 480, 182, 19
 MARGIN, HEADER = 16, 44
 BAR_LEFT, BAR_WIDTH, WAIT_RIGHT = 140, 180, 450
 COLOURS = {OURS: "#0b6bcb", FLOOR: "#d5d9de"}
