@@ -1,6 +1,9 @@
 //! Free loopback ports.
 
-use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::io;
+use std::net::{Ipv4Addr, UdpSocket};
+
+use tokio::net::TcpSocket;
 
 /// A Cluster node also listens this far above its port.
 const CLUSTER_BUS_OFFSET: u16 = 10_000;
@@ -16,7 +19,6 @@ pub struct Port {
 
 impl Port {
     pub fn reserve() -> Self {
-        let is_free = |number| TcpListener::bind((Ipv4Addr::LOCALHOST, number)).is_ok();
         let try_one = |_| {
             let number = fastrand::u16(10_000..20_000);
             let _claim = UdpSocket::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
@@ -29,4 +31,15 @@ impl Port {
     pub fn number(&self) -> u16 {
         self.number
     }
+}
+
+/// It doesn't listen: a child that is being spawned has a copy of the socket for a moment, and a
+/// listening one would keep the server from the port.
+fn is_free(number: u16) -> bool {
+    let bind = || -> io::Result<()> {
+        let socket = TcpSocket::new_v4()?;
+        socket.set_reuseaddr(true)?;
+        socket.bind((Ipv4Addr::LOCALHOST, number).into())
+    };
+    bind().is_ok()
 }
