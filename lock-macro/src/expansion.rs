@@ -75,8 +75,16 @@ pub fn stand_in(error: &Error, options: &TokenStream, item: TokenStream) -> Toke
         return quote!(#error #item);
     };
     let guard = Options::find_guard(options).unwrap_or_else(|| local("__lock_error"));
-    let body = &function.body;
-    function.body = quote!(let #guard = #error; #body);
+    let (error, body) = (quote!(let #guard = #error;), &function.body);
+    function.body = match function.shape() {
+        // Inside the future, so that an attribute below still knows the shape.
+        Ok(Shape::AsyncTrait(mut boxed)) => {
+            boxed.insert(error);
+            let future = boxed.future;
+            with_argument(function.body, quote!(async move #future))
+        }
+        _ => quote!(#error #body),
+    };
     function.into_token_stream()
 }
 

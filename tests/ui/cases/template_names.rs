@@ -36,6 +36,12 @@ trait Coupons {
     async fn under_async_trait(&self, (shop, coupon): (u64, u64)) -> Result<(), LockError> {
         Ok(())
     }
+
+    #[distributed_lock(key = "coupon:<cupon>", guard = held)]
+    #[lock_runtime::distributed_lock(key = "shop:<shop>")]
+    async fn above_a_correct_one(&self, shop: u64, coupon: u64) -> Result<u64, LockError> {
+        Ok(held.fencing_token())
+    }
 }
 
 fn main() {}
