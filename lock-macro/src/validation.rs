@@ -94,14 +94,20 @@ fn check_other_syntax(text: &str, is_constant: bool, names: &Names) -> Verdict {
         let path = inside.trim_start().trim_start_matches("r#");
         let path = leading_path(path);
         let root = path.split('.').next().unwrap_or(path);
-        // `{id:?}` is a format, where `{user:profile}` is a hash tag.
+        // `{user:profile}` is a hash tag, unlike `{id:?}`, `{ids[index]}` or `${id:default}`.
         let after = inside.split_once(path).map_or("", |(_, after)| after);
-        let is_tag = after.chars().filter(|c| c.is_alphabetic()).count() > 1;
+        let is_tag = matches!(open, "{" | "<")
+            && !after.starts_with(['(', '['])
+            && after.chars().filter(|c| c.is_alphabetic()).count() > 1;
         let argument = names.iter().find(|name| fold(name) == fold(root));
         if let Some(argument) = argument.filter(|_| !root.is_empty() && !is_tag) {
             let written = match open {
                 "<" => format!("<<{inside}>>"),
                 _ => format!("{open}{inside}{close}"),
+            };
+            let path = match path.rsplit_once('.') {
+                Some((receiver, _)) if rest.contains(&format!("{path}(")) => receiver,
+                _ => path,
             };
             let meant = path.replacen(root, argument, 1);
             let tag = match open {
@@ -114,13 +120,25 @@ fn check_other_syntax(text: &str, is_constant: bool, names: &Names) -> Verdict {
             ));
         }
     }
-    match names.iter().find(|name| *name != "self") {
-        Some(argument) if is_constant && text.contains("{}") => Err(format!(
-            "`{{}}` is plain text here, so every call would share one lock; \
+    match (positional(text), names.iter().find(|name| *name != "self")) {
+        (Some(written), Some(argument)) if is_constant => Err(format!(
+            "`{written}` is plain text here, so every call would share one lock; \
              name the argument, as in `<{argument}>`"
         )),
         _ => Ok(()),
     }
+}
+
+/// Finds a placeholder that goes by position, in `format!`, `printf` or Spring.
+fn positional(text: &str) -> Option<&'static str> {
+    let is_in_text = |mark: &&str| {
+        let ends_in_letter = mark.ends_with(char::is_alphanumeric);
+        let mut followers = text.split(*mark).skip(1);
+        // Not the `%d` of `100%done`.
+        followers.any(|after| !(ends_in_letter && after.starts_with(char::is_alphanumeric)))
+    };
+    let marks = ["{}", "{:?}", "%s", "%d", "#p0", "#a0"];
+    marks.into_iter().find(is_in_text)
 }
 
 fn check_times(options: &Options) -> Result<()> {

@@ -97,6 +97,18 @@ async fn braces_are_text_and_doubled_angles_are_one() -> Outcome {
 }
 
 #[tokio::test]
+async fn a_constant_key_may_resemble_a_placeholder() -> Outcome {
+    #[distributed_lock(key = "{user:all}:{0}:100%done:#p01")]
+    async fn report(user: u8) -> Outcome<u8> {
+        probe().await;
+        Ok(user)
+    }
+
+    holds(&["{user:all}:{0}:100%done:#p01"], report(1)).await?;
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_list_takes_each_key_once() -> Outcome {
     #[distributed_lock(key = ["acct:<from>", "acct:<to>",], guard = held)]
     async fn transfer(from: u8, to: u8) -> Outcome {

@@ -45,4 +45,29 @@ async fn hash_tag(user: (u64,), id: u64) -> Result<(), LockError> {
     Ok(())
 }
 
+#[distributed_lock(key = "coupon:#{code.trim().toLowerCase()}")]
+async fn chain_of_calls(code: &str) -> Result<(), LockError> {
+    Ok(())
+}
+
+#[distributed_lock(key = "coupon:{ids[index]}")]
+async fn indexed(ids: &[u64], index: usize) -> Result<(), LockError> {
+    Ok(())
+}
+
+#[distributed_lock(key = "coupon:${id:none}")]
+async fn with_a_default(id: u64) -> Result<(), LockError> {
+    Ok(())
+}
+
+#[distributed_lock(key = "coupon:%s")]
+async fn printf(id: u64) -> Result<(), LockError> {
+    Ok(())
+}
+
+#[distributed_lock(key = "coupon:#p0")]
+async fn spring_positional(id: u64) -> Result<(), LockError> {
+    Ok(())
+}
+
 fn main() {}
