@@ -42,13 +42,23 @@ async fn lease_as_people_type_it() -> Outcome {
 
 #[tokio::test]
 async fn a_computed_value_out_of_range_is_refused() {
-    #[distributed_lock(key = "k", lease = lease)]
-    async fn leased(lease: Duration) -> Outcome {
-        panic!("the body ran");
+    macro_rules! assert_refused {
+        ($($option:tt)*) => {{
+            #[distributed_lock(key = "k", $($option)*)]
+            async fn computed() -> Outcome {
+                panic!("the body ran");
+            }
+            let error = LockManager::in_memory().scope(computed()).await;
+            assert!(matches!(error, Err(LockError::Refused { .. })), "{error:?}");
+        }};
     }
 
-    let error = LockManager::in_memory().scope(leased(Duration::ZERO)).await;
-    assert!(matches!(error, Err(LockError::Refused { .. })), "{error:?}");
+    assert_refused!(lease = Duration::ZERO);
+    assert_refused!(lease = Duration::MAX);
+    assert_refused!(permits = u32::MIN);
+    assert_refused!(max_hold = Duration::ZERO);
+    assert_refused!(min_hold = Duration::MAX);
+    assert_refused!(min_hold = SECOND * 2, max_hold = SECOND);
 }
 
 #[tokio::test(start_paused = true)]
