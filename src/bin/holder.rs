@@ -50,5 +50,7 @@ async fn main() -> Result<(), LockError> {
         Ok(()) => println!("ended well"),
         Err(error) => println!("ended {error}"),
     }
+    // Waits for a release that the call left to the background.
+    locks.shutdown(std::time::Duration::ZERO).await;
     Ok(())
 }

@@ -1,7 +1,6 @@
 //! Locks in Redis: a single server, one under Sentinel, or a cluster.
 
 mod acks;
-mod call;
 mod cluster;
 mod dial;
 mod fault;
@@ -11,6 +10,7 @@ mod listen;
 pub(crate) mod node;
 mod probe;
 mod routes;
+mod script_call;
 mod sentinel;
 mod session;
 mod subscriber;

@@ -10,9 +10,9 @@ use redis::cmd;
 
 use super::RedisStore;
 use super::acks::Pool;
-use super::call::{Call, Respond};
 use super::link::Link;
 use super::routes::slot;
+use super::script_call::{Respond, ScriptCall};
 use super::url::Address;
 use crate::store::{Answer, Key, Op, Request, Session, StoreError};
 
@@ -55,7 +55,9 @@ impl RedisSession {
     async fn run(&self, requests: Vec<Request>, respond: Respond<'_>) {
         if let Some(first) = requests.first() {
             let needs_acks = self.needs_acks(first);
-            Call::new(self, requests, needs_acks).run(respond).await;
+            ScriptCall::new(self, requests, needs_acks)
+                .run(respond)
+                .await;
         }
     }
 }

@@ -18,7 +18,7 @@ const MAX_REDIRECTS: u8 = 5;
 pub(super) type Respond<'a> = &'a (dyn Fn(Vec<Answer>) + Sync);
 
 /// Its requests are for one server, and on a cluster for one slot.
-pub(super) struct Call<'a> {
+pub(super) struct ScriptCall<'a> {
     session: &'a RedisSession,
     /// Those not answered yet. Never empty before the call ends.
     requests: Vec<Request>,
@@ -40,7 +40,7 @@ enum Outcome {
     Failed(StoreError),
 }
 
-impl<'a> Call<'a> {
+impl<'a> ScriptCall<'a> {
     pub fn new(session: &'a RedisSession, requests: Vec<Request>, needs_acks: bool) -> Self {
         let store = &session.store;
         let address = store.routes.borrow().primary_for(&requests[0].key).clone();
