@@ -5,6 +5,7 @@ use std::time::Duration;
 use clap::{Parser, Subcommand};
 
 use crate::cli::Failure;
+use crate::cli::duration::duration;
 
 /// See and operate the distributed locks in a Redis server.
 #[derive(Parser)]
@@ -108,16 +109,11 @@ pub(super) fn key(text: &str) -> Result<String, &'static str> {
 }
 
 fn is_redis(scheme: &str) -> bool {
-    let family = scheme.split('+').next();
+    let scheme = scheme.trim().to_lowercase();
     matches!(
-        family,
+        scheme.split('+').next(),
         Some("redis" | "rediss" | "valkey" | "valkeys" | "unix")
     )
-}
-
-pub(super) fn duration(text: &str) -> Result<Duration, String> {
-    humantime::parse_duration(text)
-        .map_err(|_| "expected a duration with its unit, such as 500ms, 30s or 2m".to_owned())
 }
 
 #[cfg(feature = "tls")]

@@ -2,6 +2,7 @@
 
 mod args;
 mod doctor;
+mod duration;
 mod failure;
 mod print;
 #[cfg(unix)]
@@ -32,8 +33,9 @@ async fn act(args: Args) -> Result<ExitCode, Failure> {
     let locks = || connect(&args.connection);
     match args.action {
         Action::List { starts_with, json } => {
-            let found = locks().await?.list(starts_with.unwrap_or_default()).await?;
-            print::list(&found, json)?;
+            let starts_with = starts_with.unwrap_or_default();
+            let found = locks().await?.list(&starts_with).await?;
+            print::list(&starts_with, &found, json)?;
         }
         Action::Inspect { key, json } => {
             print::inspection(&key, locks().await?.inspect(&key).await?.as_ref(), json)?;

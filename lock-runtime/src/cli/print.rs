@@ -33,12 +33,15 @@ pub(super) fn escaped(text: &str) -> String {
     safe
 }
 
-pub(super) fn list(locks: &[LockInfo], json: bool) -> Result<(), Failure> {
+pub(super) fn list(starts_with: &str, locks: &[LockInfo], json: bool) -> Result<(), Failure> {
     if json {
         return json_line(&locks.iter().map(lock_json).collect());
     }
     if locks.is_empty() {
-        return line("no locks are taken");
+        return match starts_with {
+            "" => line("no locks are taken"),
+            text => line(format_args!("no lock's key starts with the text {text:?}")),
+        };
     }
     let mut rows = vec![["KEY", "MODE", "TTL", "WAITING", "HOLDER"].map(String::from)];
     for lock in locks {

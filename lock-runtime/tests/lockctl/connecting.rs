@@ -50,6 +50,30 @@ fn bad_arguments_are_refused_with_the_reason() {
 }
 
 #[test]
+fn durations_are_read_as_the_attribute_reads_them() {
+    let redis = Redis::start();
+    let run = |flag, text| ask(&redis.url(), &["run", "key", flag, text, "--", "true"]);
+    // The refusal of a long lease shows how it was read.
+    for text in ["36h 30d", " 31.5 D ", "31Days12H", "31 days 720 MIN"] {
+        run("--lease", text).fails(2, "a lease of 1month 1day 1h 26m 24s");
+    }
+    for text in ["0", "Forever"] {
+        run("--wait", text).success();
+    }
+    for (text, reason) in [
+        ("5M", "minutes or months"),
+        ("1 30s", "with its unit"),
+        ("1m 30", "with its unit"),
+        ("", "with its unit"),
+        ("99999999999999999999s", "out of range"),
+        ("18446744073709551615s 1000000000ns", "out of range"),
+        ("213503982334601d 25215s 1000000000ns", "out of range"),
+    ] {
+        run("--max-hold", text).fails(2, reason);
+    }
+}
+
+#[test]
 fn there_is_no_default_server() {
     let unset = Outcome::of(lockctl("", &["list"]).env_remove("REDIS_URL"), "");
     unset.fails(2, "set REDIS_URL or pass --url");
@@ -111,4 +135,6 @@ fn no_output_shows_a_password() {
     check(&right, &["list", &format!("--uri={right}")], 2);
     check(&right, &["list", &right], 2);
     check(&right, &["inspect", &right], 2);
+    let as_typed = right.replace("redis", " Redis");
+    check(&right, &["inspect", &as_typed], 2);
 }

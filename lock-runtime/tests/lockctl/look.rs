@@ -106,6 +106,10 @@ fn prefixes_are_plain_text() {
     let url = &redis.url();
     let _held = hold(service(url).lock_all(["shop:a*", "shop:ab", "shop:b", "other:a"]));
     assert_eq!(keys(url, &["shop:a*"]), ["shop:a*"]);
+    assert_eq!(
+        ask(url, &["list", "shop:*"]).success(),
+        "no lock's key starts with the text \"shop:*\"\n"
+    );
     assert_eq!(keys(url, &["--prefix", "shop:"]), ["a*", "ab", "b"]);
     assert_eq!(keys(url, &["--prefix", "shop:", "a"]), ["a*", "ab"]);
     assert_eq!(

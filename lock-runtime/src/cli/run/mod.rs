@@ -15,7 +15,8 @@ use tokio::process::Command;
 
 use crate::__private::site_lock;
 use crate::cli::Failure;
-use crate::cli::args::{duration, key};
+use crate::cli::args::key;
+use crate::cli::duration::duration;
 use crate::{Held, Lock, LockManager, Mode};
 
 /// What others see as the holder's function. The command's arguments may be secret.
@@ -52,10 +53,10 @@ pub(in crate::cli) struct RunArgs {
     command: Vec<OsString>,
 }
 
-fn wait(text: &str) -> Result<Duration, String> {
-    match text.trim() {
-        "forever" => Ok(Duration::MAX),
-        text => duration(text),
+fn wait(text: &str) -> Result<Duration, &'static str> {
+    match text.trim().eq_ignore_ascii_case("forever") {
+        true => Ok(Duration::MAX),
+        false => duration(text),
     }
 }
 
