@@ -52,7 +52,13 @@ pub struct SqlCoupons {
 
 impl SqlCoupons {
     /// Under a lock, because PostgreSQL fails one of two instances that create a table at once.
-    #[distributed_lock(key = "lock:coupon-schema", manager = self.locks, wait = "30s")]
+    /// With the claims' lease, so that one out of range stops the start and not every claim.
+    #[distributed_lock(
+        key = "lock:coupon-schema",
+        manager = self.locks,
+        lease = self.lease,
+        wait = "30s",
+    )]
     pub async fn create_tables(&self) -> Result<(), CouponError> {
         for table in SCHEMA {
             sqlx::query(table).execute(&self.database).await?;

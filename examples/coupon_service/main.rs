@@ -16,9 +16,8 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use clap::Parser;
-use humantime::parse_duration;
 use sqlx::any::AnyPoolOptions;
 use tokio::net::TcpListener;
 
@@ -37,11 +36,17 @@ struct Args {
     #[arg(long, env = "DATABASE_URL", hide_env_values = true)]
     database_url: Option<String>,
     /// How long a coupon stays locked after an instance dies
-    #[arg(long, default_value = "30s", value_parser = parse_duration)]
+    #[arg(long, default_value = "30s", value_parser = duration)]
     lease: Duration,
     /// How long a claim waits for its turn before it is answered with 409
-    #[arg(long, default_value = "5s", value_parser = parse_duration)]
+    #[arg(long, default_value = "5s", value_parser = duration)]
     wait: Duration,
+}
+
+fn duration(text: &str) -> Result<Duration> {
+    // humantime panics on a sum at the limit of a `Duration`, and reads "5M" as months.
+    ensure!(text.len() <= 20, "too long; write a duration such as 30s");
+    Ok(humantime::parse_duration(&text.to_lowercase())?)
 }
 
 #[tokio::main]
@@ -62,10 +67,11 @@ async fn serve(args: Args) -> Result<()> {
             scratch.path().display()
         )
     };
+    let database_url = args.database_url.filter(|url| !url.trim().is_empty());
     sqlx::any::install_default_drivers();
     let database = AnyPoolOptions::new()
         .acquire_timeout(Duration::from_secs(10))
-        .connect(&args.database_url.unwrap_or_else(sqlite))
+        .connect(database_url.unwrap_or_else(sqlite).trim())
         .await
         .map_err(|error| anyhow!("can't open the database: {error}"))?;
     let coupons = SqlCoupons {

@@ -196,6 +196,14 @@ fn with_nothing_set_it_runs_on_sqlite_in_one_process() {
 }
 
 #[test]
+fn a_blank_database_url_counts_as_unset() {
+    let mut command = example("coupon_service", None);
+    command.env("DATABASE_URL", "");
+    let instance = Instance::start(command, &[]);
+    assert_eq!(instance.create(1), r#"201 {"left":1}"#);
+}
+
+#[test]
 fn bad_settings_stop_it_at_the_start() {
     let cases = [
         (
@@ -204,6 +212,12 @@ fn bad_settings_stop_it_at_the_start() {
             "can't open the database",
         ),
         (["--lease", "30"], 2, "--lease"),
+        (["--lease", "1ms"], 1, "minimum of 100ms"),
+        (
+            ["--wait", "18446744073709551615s 1000000000ns"],
+            2,
+            "--wait",
+        ),
         (["--listen", "nowhere"], 2, "--listen"),
     ];
     for (flags, code, reason) in cases {
