@@ -87,6 +87,16 @@ fn missing_permissions_are_named() {
 }
 
 #[test]
+fn a_cluster_also_needs_sharded_pub_sub() {
+    let cluster = Cluster::start(0);
+    let deny = ["ACL", "SETUSER", "default", "-spublish", "-ssubscribe"];
+    cluster.nodes[0].query::<()>(&deny);
+    let report = ask(&cluster.url(), &["doctor"]).success();
+    finds(&report, "permissions", "warn", "SPUBLISH");
+    finds(&report, "permissions", "warn", "SSUBSCRIBE");
+}
+
+#[test]
 fn every_primary_is_examined() {
     let cluster = Cluster::start(0);
     cluster.nodes[1].query::<()>(&["CONFIG", "SET", "maxmemory-policy", "allkeys-lru"]);

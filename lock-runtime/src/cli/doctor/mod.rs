@@ -48,7 +48,10 @@ pub(super) async fn examine(locks: &LockManager) -> Result<(), Failure> {
             ("eviction", settings::judge(&info, settings::eviction)),
             ("persistence", settings::persistence(&node, &info).await),
             ("replicas", settings::judge(&info, settings::replicas)),
-            ("permissions", permissions::check(locks, &node).await),
+            (
+                "permissions",
+                permissions::check(locks, &node, info.as_ref().ok()).await,
+            ),
         ];
         fit &= report(
             &format!("\nprimary {}", print::escaped(&node.address())),

@@ -1,5 +1,7 @@
 //! What the user of the URL may do, found by trying it on a key that no one else has.
 
+use redis::InfoDict;
+
 use super::{Finding, Node, Verdict, ask};
 use crate::{LockError, LockManager};
 
@@ -35,7 +37,7 @@ pub(super) async fn try_a_lock(locks: &LockManager) -> Finding {
 
 /// None of these changes anything, as the key is absent. On Cluster, permissions are checked
 /// before the key's slot is. It leaves the connection subscribed, so it must come last.
-pub(super) async fn check(locks: &LockManager, node: &Node) -> Finding {
+pub(super) async fn check(locks: &LockManager, node: &Node, info: Option<&InfoDict>) -> Finding {
     let key = &*locks.full_key(&trial_key());
     let essential: [&[&str]; 12] = [
         &["EVAL", "return 0", "1", key],
@@ -63,14 +65,27 @@ pub(super) async fn check(locks: &LockManager, node: &Node) -> Finding {
         &["PUBLISH", redissons, ""],
         &["SUBSCRIBE", ours],
     ];
+    let (spublish, ssubscribe) = (["SPUBLISH", redissons, ""], ["SSUBSCRIBE", redissons]);
+    let mut helpful = helpful.to_vec();
+    if info.is_some_and(has_sharded_channels) {
+        // Before SUBSCRIBE, after which the connection refuses to publish.
+        helpful.insert(0, &spublish);
+        helpful.push(&ssubscribe);
+    }
     match denied(node, &helpful, 2).await {
-        None => Verdict::Fine.on("every command and channel that locks use is allowed"),
+        None => Verdict::Fine.on("the lock script's commands, SCAN and pub/sub are allowed"),
         Some(denied) => Verdict::Warning(
             "Without pub/sub waiters poll, and `list` needs SCAN. \
-             Allow: +scan +publish +subscribe +unsubscribe +pubsub &lock-runtime:* &redisson_lock__channel:*",
+             Allow: +scan +@pubsub &lock-runtime:* &redisson_lock__channel:*",
         )
         .on(denied),
     }
+}
+
+/// They came with Redis 7.
+fn has_sharded_channels(info: &InfoDict) -> bool {
+    let version: String = info.get("redis_version").unwrap_or_default();
+    info.get::<u8>("cluster_enabled") == Some(1) && !version.starts_with("6.")
 }
 
 /// Names the commands that are refused, each by its first `words` words.
