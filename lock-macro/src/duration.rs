@@ -12,10 +12,6 @@ pub fn parse(text: &str) -> Result<Duration, String> {
         if !is_number(word) || words == ["0"] {
             continue;
         }
-        // Near the limit of a `Duration`, humantime panics.
-        if word.len() > 15 {
-            return Err(out_of_range());
-        }
         if unit.is_none_or(is_number) {
             return Err(format!(
                 "`{word}` has no unit; write \"{word}s\" for seconds or \"{word}ms\" for milliseconds"
@@ -27,7 +23,7 @@ pub fn parse(text: &str) -> Result<Duration, String> {
             ));
         }
     }
-    humantime::parse_duration(&text.trim().to_lowercase()).map_err(|error| match error {
+    let explain = |error| match error {
         humantime::DurationError::UnknownUnit { unit, .. } => {
             format!("`{unit}` is not a unit of time; write `ms`, `s`, `m`, `h` or `d`")
         }
@@ -36,6 +32,13 @@ pub fn parse(text: &str) -> Result<Duration, String> {
             "{text:?} is not a duration; write a number and a unit, \
              such as \"500ms\", \"1.5s\" or \"1m 30s\""
         ),
+    };
+    // Term by term, because humantime panics on a sum at the limit of a `Duration`.
+    let mut terms = words.chunks(2).map(|term| term.concat().to_lowercase());
+    let parse = |term: String| humantime::parse_duration(&term).map_err(explain);
+    let first = parse(terms.next().unwrap_or_default())?;
+    terms.try_fold(first, |sum, term| {
+        sum.checked_add(parse(term)?).ok_or_else(out_of_range)
     })
 }
 
@@ -58,6 +61,12 @@ fn words(text: &str) -> Vec<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_sum_at_the_limit_is_refused() {
+        let error = parse("213503982334601d 25215s 1000000000ns").unwrap_err();
+        assert!(error.contains("out of range"), "{error}");
+    }
 
     #[test]
     fn spellings_that_work() {

@@ -43,17 +43,18 @@ impl Call {
 
     /// Takes the lock from inside the future that [`watch`](Self::watch) runs.
     /// Without the lock it never returns, and `watch` gives that future up.
-    pub fn enter(&self, lock: Lock) -> impl Future<Output = ()> {
-        // In place, the options would push the smallest locked future over 1 KiB.
-        let mut lock = Box::new(lock);
-        async move {
+    pub fn enter(&self, mut lock: Lock) -> impl Future<Output = ()> {
+        // In place, this would more than double the future of a call that holds its lock.
+        let acquiring = Box::pin(async move {
             let on_lost = lock.options.on_lost;
             let hold = acquire(&mut lock, Reentry::Allowed).await;
             let hold = hold.map(|guard| Hold { guard, on_lost });
-            if self.0.get_or_init(|| hold).is_err() {
+            self.0.get_or_init(|| hold).is_ok()
+        });
+        async move {
+            if !acquiring.await {
                 return pending().await;
             }
-            drop(lock);
             // `watch` polls again at once, now with the hold in the call chain.
             let mut yielded = false;
             poll_fn(move |_| match std::mem::replace(&mut yielded, true) {

@@ -85,9 +85,8 @@ impl Held {
     }
 
     pub(crate) fn loss(&self) -> Option<LockError> {
-        let now = self.clock.now();
         self.tickets.iter().find_map(|ticket| {
-            let reason = ticket.loss(now)?;
+            let reason = ticket.loss(|| self.clock.now())?;
             let key = self.name(ticket).to_owned();
             Some(LockError::Lost { key, reason })
         })

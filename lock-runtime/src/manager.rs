@@ -59,6 +59,10 @@ impl LockManager {
     /// # Errors
     ///
     /// As for [`LockManagerBuilder::connect`].
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future leaves nothing running.
     pub async fn connect(url: impl AsRef<str>) -> Result<Self, LockError> {
         Self::builder(url).connect().await
     }

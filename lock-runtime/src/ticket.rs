@@ -125,13 +125,13 @@ impl Ticket {
     }
 
     /// The loss, if there is one. It needs no timer to see that the end has come, and is final.
-    pub fn loss(&self, now: Instant) -> Option<LossReason> {
+    pub fn loss(&self, now: impl FnOnce() -> Instant) -> Option<LossReason> {
         self.state.lock().loss_by(now)
     }
 
     pub fn is_held(&self, now: Instant) -> bool {
         let mut state = self.state.lock();
-        state.loss_by(now).is_none() && matches!(state.phase, Phase::Held)
+        state.loss_by(|| now).is_none() && matches!(state.phase, Phase::Held)
     }
 
     /// Waits until the hold is lost or given up.
@@ -192,7 +192,7 @@ impl Ticket {
 
     pub fn begin_release(&self, now: Instant) {
         let mut state = self.state.lock();
-        state.loss_by(now);
+        state.loss_by(|| now);
         state.phase = Phase::Releasing;
     }
 
@@ -202,8 +202,8 @@ impl Ticket {
 }
 
 impl State {
-    fn loss_by(&mut self, now: Instant) -> Option<LossReason> {
-        if matches!(self.phase, Phase::Held) && now >= self.end.at {
+    fn loss_by(&mut self, now: impl FnOnce() -> Instant) -> Option<LossReason> {
+        if matches!(self.phase, Phase::Held) && now() >= self.end.at {
             self.loss.get_or_insert(self.end.reason);
         }
         self.loss

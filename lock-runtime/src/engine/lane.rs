@@ -11,6 +11,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinHandle;
 
 use super::Engine;
+use super::settled::settled;
 use crate::clock::Clock;
 use crate::store::{Answer, Op, Request, Session};
 use crate::table::RESEND_AFTER;
@@ -120,7 +121,15 @@ impl Engine {
     fn open_lane(self: &Arc<Self>, route: Route) -> (Arc<Lane>, impl Future<Output = ()> + use<>) {
         let (requests, inbox) = mpsc::unbounded_channel();
         let session = self.store.clone().session();
-        let work = carry(self.clone(), session.clone(), inbox, route);
+        let carry = carry(self.clone(), session.clone(), inbox, route);
+        let connections = session.clone();
+        let work = settled(async move {
+            tokio::select! {
+                biased;
+                () = connections.drive() => {}
+                () = carry => {}
+            }
+        });
         (Arc::new(Lane { requests, session }), work)
     }
 }

@@ -1,6 +1,7 @@
 //! Drives the table: feeds it events under one lock, and carries out what it decides.
 
 mod lane;
+mod settled;
 mod watchdog;
 
 use std::pin::pin;

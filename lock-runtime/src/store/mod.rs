@@ -35,6 +35,12 @@ pub(crate) trait Store: Send + Sync {
 /// The connections of one tokio runtime.
 #[async_trait]
 pub(crate) trait Session: Send + Sync {
+    /// Does the connections' reading and writing, for as long as it is polled. In the task that
+    /// sends the requests, that saves each of them two hops between tasks.
+    async fn drive(&self) {
+        std::future::pending().await
+    }
+
     /// Runs the requests and answers each exactly once, within the request timeout.
     /// Answers come in groups as they arrive, so that a slow node delays only its own keys.
     async fn execute(&self, batch: Vec<Request>, answer: &(dyn Fn(Vec<Answer>) + Sync));

@@ -7,7 +7,6 @@ use std::time::Duration;
 use super::Client;
 use super::line::{Line, Member, later};
 use crate::store::{Blocked, Claim, Forced, Hint, Key, Next, Op, Owner, Place, Reply, Request};
-use crate::table::TURN_BODIES;
 use crate::{Holder, LockInfo};
 
 #[derive(Default)]
@@ -17,7 +16,7 @@ pub(super) struct Data {
     pub foreign: BTreeSet<Key>,
     /// Every key granted, if that is being recorded.
     pub grants: Option<Vec<Key>>,
-    last_token: u64,
+    grant_count: u64,
     sweep_above: usize,
 }
 
@@ -123,8 +122,8 @@ impl Data {
         }
 
         // Paused time stands still, so the clock alone would not make tokens rise.
-        let token = now.max(self.last_token + TURN_BODIES);
-        self.last_token = token;
+        self.grant_count += 1;
+        let token = now + self.grant_count;
         line.holders.push(Member {
             since: now,
             expires,

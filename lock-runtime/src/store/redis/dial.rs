@@ -4,11 +4,13 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryFutureExt};
 use redis::{Cmd, Value, cmd};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio::sync::mpsc::UnboundedSender;
 
 use super::fault::{self, within};
 use super::tls::Tls;
@@ -25,6 +27,8 @@ pub(super) struct Dialer {
     pub tls: Option<Arc<Tls>>,
     /// For connecting, and for each request.
     pub timeout: Duration,
+    /// Who runs a connection's reading and writing, if not a task of its own.
+    pub driven_by: Option<UnboundedSender<BoxFuture<'static, ()>>>,
 }
 
 impl Dialer {

@@ -3,14 +3,15 @@
 //! The `redis` crate's own manager keeps a silent or demoted connection, stays broken after a
 //! failed login, and makes callers sit through its back-off.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::select;
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, RedisConnectionInfo, Value};
-use tokio::sync::OnceCell;
-use tokio::task::AbortHandle;
+use tokio::sync::{OnceCell, oneshot};
 use tokio::time::{Instant, sleep_until};
 
 use super::dial::Dialer;
@@ -34,7 +35,8 @@ pub(super) struct Attempt(OnceCell<Result<Connection, StoreError>>);
 
 struct Connection {
     commands: MultiplexedConnection,
-    driver: AbortHandle,
+    /// Closed when the driver has ended, and ends it when dropped.
+    driver: oneshot::Sender<()>,
 }
 
 impl Link {
@@ -92,8 +94,16 @@ impl Link {
             MultiplexedConnection::new_with_config(&no_handshake, stream, config)
                 .await
                 .map_err(|error| fault::broken(&self.address, error).unsent())?;
-        let driver = tokio::spawn(driver).abort_handle();
-        Ok(Connection { commands, driver })
+        let (handle, dropped) = oneshot::channel();
+        let driver = Box::pin(async { drop(select(pin!(driver), dropped).await) });
+        match &self.dialer.driven_by {
+            Some(session) => drop(session.send(driver)),
+            None => drop(tokio::spawn(driver)),
+        }
+        Ok(Connection {
+            commands,
+            driver: handle,
+        })
     }
 
     /// Runs a command that is no lock operation, within the request timeout.
@@ -130,14 +140,8 @@ impl Link {
 impl Attempt {
     fn is_dead(&self) -> bool {
         self.0.get().is_some_and(|outcome| match outcome {
-            Ok(connection) => connection.driver.is_finished(),
+            Ok(connection) => connection.driver.is_closed(),
             Err(_) => true,
         })
-    }
-}
-
-impl Drop for Connection {
-    fn drop(&mut self) {
-        self.driver.abort();
     }
 }

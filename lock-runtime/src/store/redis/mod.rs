@@ -75,6 +75,7 @@ impl RedisStore {
             login: url.login,
             tls: tls.map(Arc::new),
             timeout: settings.request_timeout,
+            driven_by: None,
         });
         let unavailable = |cause| LockError::unavailable(None, cause);
         let discovered = discover(url.topology, &url.addresses, &dialer).await;

@@ -4,12 +4,15 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
+use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use redis::cmd;
+use tokio::sync::mpsc::{self, UnboundedReceiver};
 
 use super::RedisStore;
 use super::acks::Pool;
+use super::dial::Dialer;
 use super::link::Link;
 use super::routes::slot;
 use super::script_call::{Respond, ScriptCall};
@@ -18,7 +21,9 @@ use crate::store::{Answer, Key, Op, Request, Session, StoreError};
 
 pub(super) struct RedisSession {
     pub store: Arc<RedisStore>,
+    dialer: Arc<Dialer>,
     nodes: Mutex<HashMap<Address, Arc<Node>>>,
+    new_drivers: Mutex<Option<UnboundedReceiver<BoxFuture<'static, ()>>>>,
 }
 
 pub(super) struct Node {
@@ -29,8 +34,17 @@ pub(super) struct Node {
 
 impl RedisSession {
     pub fn new(store: Arc<RedisStore>) -> Self {
-        let nodes = Mutex::default();
-        Self { store, nodes }
+        let (sender, new_drivers) = mpsc::unbounded_channel();
+        let dialer = Arc::new(Dialer {
+            driven_by: Some(sender),
+            ..Dialer::clone(&store.dialer)
+        });
+        Self {
+            store,
+            dialer,
+            nodes: Mutex::default(),
+            new_drivers: Mutex::new(Some(new_drivers)),
+        }
     }
 
     pub fn node(&self, address: &Address) -> Arc<Node> {
@@ -39,7 +53,7 @@ impl RedisSession {
             return node.clone();
         }
         nodes.retain(|known, _| self.store.is_primary(known));
-        let dialer = &self.store.dialer;
+        let dialer = &self.dialer;
         let node = Arc::new(Node {
             link: Arc::new(Link::new(address.clone(), dialer.clone())),
             pool: Pool::new(address.clone(), dialer.clone()),
@@ -64,6 +78,14 @@ impl RedisSession {
 
 #[async_trait]
 impl Session for RedisSession {
+    async fn drive(&self) {
+        let Some(mut new_drivers) = self.new_drivers.lock().take() else {
+            return;
+        };
+        let drivers = stream::poll_fn(|cx| new_drivers.poll_recv(cx));
+        drivers.for_each_concurrent(None, |driver| driver).await;
+    }
+
     async fn execute(&self, batch: Vec<Request>, answer: &(dyn Fn(Vec<Answer>) + Sync)) {
         let cluster = self.store.is_cluster();
         if batch.len() == 1 || (!cluster && self.store.replica_acks == 0) {

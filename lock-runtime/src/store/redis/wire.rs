@@ -10,7 +10,14 @@ use crate::store::{
 };
 use crate::{Holder, LockInfo};
 
-pub(super) const SCRIPT: &str = concat!(include_str!("layout.lua"), include_str!("operations.lua"));
+pub(super) const SCRIPT: &str = concat!(
+    include_str!("script/prelude.lua"),
+    "local function define_operations()\n",
+    include_str!("script/layout.lua"),
+    include_str!("script/operations.lua"),
+    "end\n",
+    include_str!("script/main.lua"),
+);
 
 /// Appends what follows the script in `EVAL` or `EVALSHA`.
 pub(super) fn encode(cmd: &mut Cmd, identity: &Identity, cluster: bool, requests: &[Request]) {

@@ -1,5 +1,4 @@
--- The lock operations. ARGV[1] is '1' on Cluster; then each of KEYS has five arguments: the
--- operation, the owner's field, a time in ms, who asks, and one more that the operation names.
+-- The operations on a key that exists. main.lua says what their arguments are.
 
 -- A waiter that has not asked for this long is dead. Waiters ask every 500 ms.
 local WAITER_LIFE = 1200000
@@ -14,35 +13,15 @@ local BLIND_CHAIN, BLIND_PAUSE = 2000000, 5
 -- The others come back this much later than the first in line, so that it keeps its turn.
 local HEAD_START = 2
 
-local cluster = ARGV[1] == '1'
-
-local function redisson_channel(key)
-  if string.find(key, '{', 1, true) then return 'redisson_lock__channel:' .. key end
-  return 'redisson_lock__channel:{' .. key .. '}'
-end
-
 local function redisson_waits(key)
-  local counts = pcall_redis('PUBSUB', cluster and 'SHARDNUMSUB' or 'NUMSUB', redisson_channel(key))
+  local counts = try('PUBSUB', cluster and 'SHARDNUMSUB' or 'NUMSUB', redisson_channel(key))
   return (counts[2] or 0) > 0
-end
-
--- Notices are hints, and an ACL may forbid them, so their errors are ignored.
-local function wake_redisson(key)
-  local channel = redisson_channel(key)
-  if not cluster or type(pcall_redis('SPUBLISH', channel, '0')) == 'table' then
-    pcall_redis('PUBLISH', channel, '0')
-  end
-end
-
-local function free(key)
-  call('DEL', key)
-  wake_redisson(key)
 end
 
 local function notify(lock, entry, kind, number)
   local manager, serial = match(entry.field, '^lr1:(%x+):(%d+)$')
   if not manager then return end
-  pcall_redis('PUBLISH', 'lock-runtime:' .. manager,
+  try('PUBLISH', 'lock-runtime:' .. manager,
     kind .. ' ' .. (number or serial) .. ' ' .. lock.key)
 end
 
@@ -99,8 +78,9 @@ local function other_permits(lock, access)
   end
 end
 
-local function acquire_taken(key, field, ttl, who, line)
-  local hash = read_hash('HGETALL', key)
+-- `line` is a place in line to take if the lock is busy: '0' for the back, '' for none.
+local function acquire(key, field, ttl, who, line)
+  local hash = from_hash(try('HGETALL', key))
   local lock = parse_lock(key, hash)
   local waiter = new_waiter(field, tonumber(line) or 0, who)
   if not lock then return { 'b', foreign_text(hash), waiter.since, call('PTTL', key) } end
@@ -133,19 +113,8 @@ local function acquire_taken(key, field, ttl, who, line)
   return fits[waiter] and now or blocked(holders, waiters, waiter)
 end
 
-local won_now
-
--- `line` is a place in line to take if the lock is busy: '0' for the back, '' for none.
-local function acquire(key, field, ttl, who, line)
-  if call('EXISTS', key) == 1 then return acquire_taken(key, field, ttl, who, line) end
-  won_now = won_now or format('h %.0f ', now)
-  call('HSET', key, field, won_now .. ttl .. ' ' .. who)
-  call('PEXPIRE', key, ttl)
-  return now
-end
-
 local function renew(key, field, ttl, who, token)
-  local value = read_hash('HGET', key, field)
+  local value = from_hash(try('HGET', key, field))
   local holder = value and parse_entry(field, value)
   if not holder or holder.role ~= HOLDER or holder.since ~= tonumber(token)
     or holder.expires <= now then
@@ -196,21 +165,16 @@ local function hand_over(lock, holders_changed, leaver, successor)
 end
 
 -- `line` is '' or the place and field of a successor, whom `who` describes.
-local function release(key, field, min_hold, who, line)
-  local hash = read_hash('HGETALL', key)
+local function release(key, field, min_hold, who, line, hash)
+  hash = from_hash(hash)
   if not hash or not hash[1] then return 0 end
-  if hash[1] == field and not hash[3] and min_hold == '0' and line == ''
-    and string.sub(hash[2], 1, 1) == HOLDER then
-    free(key)
-    return 1
-  end
   local lock = parse_lock(key, hash)
   if not lock then return 0 end
 
   local entry = lock.entries[field]
   local leaver = entry and entry.role == HOLDER and entry
   if leaver and leaver.since + min_hold * 1000 > now then
-    put(lock, new_entry(field, KEEPER, leaver.since, leaver.since + min_hold * 1000, leaver.who))
+    put(lock, new_entry(field, KEEPER, leaver.since, leaver.since + min_hold * 1000, who_is(leaver)))
     -- Redisson sleeps for the TTL that it last saw, which is about to shrink.
     wake_redisson(key)
   elseif entry and entry.role ~= KEEPER then
@@ -230,7 +194,7 @@ end
 
 -- No lock is this large, and reading such a hash would stall the server.
 local function read_plausible(key)
-  local size = read_hash('HLEN', key)
+  local size = from_hash(try('HLEN', key))
   return size and size <= 10000 and call('HGETALL', key) or nil
 end
 
@@ -259,14 +223,4 @@ local function force_release(key)
   return 1
 end
 
-local operations = { a = acquire, n = renew, r = release, i = inspect, f = force_release }
-
-local replies = {}
-for i = 1, #KEYS do
-  local at = i * 5 - 3
-  -- One bad key fails only its own request.
-  local ok, reply = pcall(operations[ARGV[at]], KEYS[i],
-    ARGV[at + 1], ARGV[at + 2], ARGV[at + 3], ARGV[at + 4])
-  replies[i] = ok and reply or { 'e', type(reply) == 'table' and reply.err or tostring(reply) }
-end
-return replies
+return { a = acquire, n = renew, r = release, i = inspect, f = force_release }

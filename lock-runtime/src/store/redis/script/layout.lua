@@ -1,23 +1,16 @@
 -- How a lock is stored, read and written. docs/storage.md describes the format.
--- This file and operations.lua are one script. It has no shebang, which would make a full
--- server refuse releases.
 
-local call, pcall_redis, match, format = redis.call, redis.pcall, string.match, string.format
+local now, match = clock(), string.match
 
 local CHAIN_FIELD = 'lr1:chain'
 local HOLDER, WAITER, KEEPER = 'h', 'w', 'k'
 
--- Microseconds. Numbers become text through `format`, as `..` keeps only 14 digits.
-local time = call('TIME')
-local now = time[1] * 1000000 + time[2]
-
-local function millis(micros)
-  return math.ceil(micros / 1000)
+local function millis(span)
+  return math.ceil(span / 1000)
 end
 
--- Reads from a hash; nil if the key holds some other type.
-local function read_hash(...)
-  local reply = pcall_redis(...)
+-- The reply to a read from a hash; nil if the key holds some other type.
+local function from_hash(reply)
   if type(reply) == 'table' and reply.err then
     if string.find(reply.err, 'WRONGTYPE', 1, true) then return nil end
     error(reply)
@@ -30,17 +23,22 @@ local function new_entry(field, role, since, expires, who)
     access = match(who, '^%S+') }
 end
 
+-- Most entries are only compared, so `who` stays in the stored text.
 local function parse_entry(field, value)
-  local role, since, ttl, who_starts, access = match(value, '^([hwk]) (%d+) (%-?%d+) ()(%S+)')
+  local role, since, ttl, access = match(value, '^([hwk]) (%d+) (%-?%d+) (%S+)')
   if not role then return nil end
-  since = tonumber(since)
+  since = since + 0
   return { field = field, role = role, since = since, expires = since + ttl * 1000,
-    who = string.sub(value, who_starts), access = access }
+    stored = value, access = access }
+end
+
+local function who_is(entry)
+  return entry.who or match(entry.stored, '^%S+ %S+ %S+ (.*)')
 end
 
 local function entry_text(entry)
   return format('%s %.0f %.0f ', entry.role, entry.since, millis(entry.expires - entry.since))
-    .. entry.who
+    .. who_is(entry)
 end
 
 local function is_earlier(a, b)

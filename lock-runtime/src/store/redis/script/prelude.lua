@@ -1,0 +1,34 @@
+-- The files of this folder are one script; wire.rs joins them. It has no shebang, which would
+-- make a full server refuse releases.
+
+local call, try, format = redis.call, redis.pcall, string.format
+local cluster = ARGV[1] == '1'
+
+-- Microseconds, read once. Numbers become text through `format`, as `..` keeps only 14 digits.
+local micros
+local function clock()
+  if not micros then
+    local time = call('TIME')
+    micros = time[1] * 1000000 + time[2]
+  end
+  return micros
+end
+
+local function redisson_channel(key)
+  if string.find(key, '{', 1, true) then return 'redisson_lock__channel:' .. key end
+  return 'redisson_lock__channel:{' .. key .. '}'
+end
+
+-- Notices are hints, and an ACL may forbid them, so their errors are ignored.
+local function wake_redisson(key)
+  local channel = redisson_channel(key)
+  if not cluster or type(try('SPUBLISH', channel, '0')) == 'table' then
+    try('PUBLISH', channel, '0')
+  end
+end
+
+local function free(key)
+  call('DEL', key)
+  wake_redisson(key)
+end
+
