@@ -105,6 +105,5 @@ fn each_locked_call_adds_under_a_kibibyte() {
     ];
     assert!(sizes[1] - sizes[0] < 512, "{sizes:?}");
     assert!(sizes[2] - sizes[1] < 512, "{sizes:?}");
-    // The taking of the lock shares its room with the body, so a small body shows it all.
-    assert!(size_of_val(&empty(1)) < 1024, "{}", size_of_val(&empty(1)));
+    assert!(size_of_val(&empty(1)) < 512, "{}", size_of_val(&empty(1)));
 }

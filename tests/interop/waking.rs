@@ -16,12 +16,9 @@ fn keys(case: &str) -> impl Iterator<Item = String> {
 }
 
 fn check(what: &str, latencies: Vec<Duration>) {
-    for form in 0..2 {
-        let mut of_form: Vec<_> = latencies.iter().skip(form).step_by(2).collect();
-        of_form.sort();
-        let median = *of_form[(of_form.len() - 1) / 2];
-        assert!(median < NOTICED_WITHIN, "{what} too late: {latencies:?}");
-    }
+    // One may meet a stall of the machine.
+    let late = latencies.iter().filter(|time| **time >= NOTICED_WITHIN);
+    assert!(late.count() <= 1, "{what} too late: {latencies:?}");
     let mut sorted = latencies;
     sorted.sort();
     let (median, longest) = (sorted[sorted.len() / 2], sorted[sorted.len() - 1]);

@@ -46,8 +46,8 @@ impl Referee {
                 let token = held.fencing_token_for(key).unwrap();
                 let last = state.last_token.insert(key, token).unwrap_or(0);
                 assert!(token > last, "the token of {key} fell");
-                // A token is the store's time, to within a few milliseconds.
-                let since_last = Duration::from_micros(token - last + 5000);
+                // A token is the store's time, or ahead of it by a millisecond for each recent grant.
+                let since_last = Duration::from_micros(token - last + 50_000);
                 assert!(
                     *key != JOB || since_last >= JOB_MIN_HOLD,
                     "the job ran twice"

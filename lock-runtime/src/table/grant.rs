@@ -11,7 +11,7 @@ use crate::ticket::{End, Ticket};
 use crate::{Holder, LossReason};
 
 /// A turn ends after this many bodies or this long, so that other processes get theirs.
-const TURN_BODIES: u64 = 1024;
+pub(crate) const TURN_BODIES: u64 = 1024;
 const TURN_TIME: Duration = Duration::from_millis(10);
 
 /// How long a caller has to be polled and take its offer. It doubles with each offer missed,

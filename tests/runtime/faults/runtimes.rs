@@ -156,3 +156,15 @@ fn the_global_manager_is_needed_and_outlives_its_runtime() {
         assert_eq!(runtime().block_on(keys(&redis)).unwrap(), ["k"]);
     }
 }
+
+#[test]
+fn in_memory_tokens_rise_across_runtimes_whose_clocks_differ() {
+    let locks = LockManager::in_memory();
+    let token = || locks.lock("k").run(async |held| held.fencing_token());
+    let an_hour_on = runtime().block_on(async {
+        tokio::time::pause();
+        tokio::time::advance(ms(3_600_000)).await;
+        token().await.unwrap()
+    });
+    assert!(runtime().block_on(token()).unwrap() > an_hour_on);
+}

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::Client;
 use super::line::{Line, Member, later};
 use crate::store::{Blocked, Claim, Forced, Hint, Key, Next, Op, Owner, Place, Reply, Request};
+use crate::table::TURN_BODIES;
 use crate::{Holder, LockInfo};
 
 #[derive(Default)]
@@ -16,7 +17,7 @@ pub(super) struct Data {
     pub foreign: BTreeSet<Key>,
     /// Every key granted, if that is being recorded.
     pub grants: Option<Vec<Key>>,
-    grant_count: u64,
+    last_token: u64,
     sweep_above: usize,
 }
 
@@ -121,9 +122,9 @@ impl Data {
             return Reply::Blocked(blocked);
         }
 
-        // Paused time stands still, so the clock alone would not make tokens rise.
-        self.grant_count += 1;
-        let token = now + self.grant_count;
+        // Time may be paused, or differ between runtimes, so it alone would not make tokens rise.
+        let token = now.max(self.last_token + TURN_BODIES);
+        self.last_token = token;
         line.holders.push(Member {
             since: now,
             expires,

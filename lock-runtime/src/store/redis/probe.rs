@@ -22,7 +22,7 @@ pub(super) async fn is_cluster_node(link: &Link) -> Result<bool, StoreError> {
 
 /// Fails if locks can't work there, and warns if they can be evicted.
 pub(super) async fn check(link: &Link, replica_acks: u32) -> Result<(), StoreError> {
-    // With no keys the script only loads itself.
+    // With no keys the script only loads itself and reads the clock.
     link.query::<()>(cmd("EVAL").arg(SCRIPT).arg(0)).await?;
     if replica_acks > 0 {
         let waited = link.query::<()>(cmd("WAIT").arg(0).arg(1)).await;

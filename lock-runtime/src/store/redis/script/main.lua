@@ -24,6 +24,9 @@ local function run(key, operation, field, time, who, more)
   return operations[operation](key, field, time, who, more, hash)
 end
 
+-- A call with no keys is a test of the server.
+if not KEYS[1] then clock() end
+
 local replies, arguments = {}, ARGV
 for i, key in ipairs(KEYS) do
   local at = i * 5 - 3
