@@ -78,9 +78,23 @@ func newRueidis(address string, option rueidislock.LockerOption) (client, error)
 	}, nil
 }
 
-// A waiter of rueidislock's can miss its wake-up and sleep for ever, so waits end this long
-// after the run.
+// A waiter of rueidislock's can miss its wake-up and sleep for ever, so a wait is ended this long
+// after the key should have been free.
 const stalledAfter = 3 * time.Second
+
+// lockOrAskAgain starts a stalled wait afresh.
+func lockOrAskAgain(c client, setting, key string) (func(), error) {
+	for {
+		// Not a deadline, because rueidislock ends a held lock with its context.
+		ctx, cancel := context.WithCancel(context.Background())
+		stall := time.AfterFunc(stalledAfter, cancel)
+		unlock, err := c.lock(ctx, key)
+		if stall.Stop() || err == nil {
+			return unlock, err
+		}
+		fmt.Fprintf(os.Stderr, "  %s: a waiter was never woken, and asks again\n", setting)
+	}
+}
 
 func run(group []client, key string, tasksEach int, body, duration time.Duration) (string, error) {
 	shared := !strings.HasSuffix(key, ":")
@@ -165,7 +179,7 @@ func (d *driver) obey(words []string) (reply string, err error) {
 		clear(d.clients)
 		return "closed", nil
 	case "lock":
-		d.unlock, err = d.clients[words[1]][0].lock(context.Background(), words[2])
+		d.unlock, err = lockOrAskAgain(d.clients[words[1]][0], words[1], words[2])
 		return fmt.Sprint("locked ", time.Now().UnixMicro()), err
 	case "unlock":
 		unlocking := time.Now().UnixMicro()
