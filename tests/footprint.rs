@@ -41,6 +41,14 @@ async fn cycle(locks: &LockManager, rival: &LockManager, keys: Range<usize>) {
     stream::iter(keys).for_each_concurrent(128, one).await;
 }
 
+/// The watchdog connects when it first renews, and when it first releases a dropped guard.
+async fn connect_watchdog(locks: &LockManager, key: &str) {
+    let lease = Duration::from_secs(2);
+    let guard = locks.lock(key).lease(lease).acquire().await.unwrap();
+    tokio::time::sleep(lease).await;
+    assert!(guard.is_held());
+}
+
 #[tokio::test]
 async fn success_timeout_and_cancellation_leave_everything_where_it_started() {
     let count = std::env::var("FOOTPRINT_KEYS").map_or(30_000, |count| count.parse().unwrap());
@@ -52,6 +60,7 @@ async fn success_timeout_and_cancellation_leave_everything_where_it_started() {
     let connections = || redis.info("connected_clients").parse::<usize>().unwrap();
     let settled = || eventually("one key is left", async || redis.keys() == ["held"]);
 
+    tokio::join!(connect_watchdog(&locks, "a"), connect_watchdog(&rival, "b"));
     cycle(&locks, &rival, 0..3000).await;
     settled().await;
     let before = (ALLOCATOR.allocated(), tasks(), connections());

@@ -9,7 +9,7 @@ use crate::observe::Observation;
 use crate::options::{Terms, order_keys};
 use crate::store::{Access, Key, StoreError};
 use crate::ticket::{Failure, Ticket};
-use crate::{Held, Lock, LockError, LockGuard, LockManager};
+use crate::{Held, Lock, LockError, LockGuard, LockManager, LossReason};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reentry {
@@ -25,6 +25,7 @@ struct Acquisition<'a> {
     terms: Terms,
     wait_until: Instant,
     missed_offers: u8,
+    had_late_try: bool,
     frames: Vec<Arc<Frame>>,
 }
 
@@ -48,6 +49,7 @@ pub(crate) async fn acquire(lock: &mut Lock, reentry: Reentry) -> Result<LockGua
             .inspect_err(|error| observation.not_acquired(error))?,
         wait_until: after(observation.started(), lock.options.wait),
         missed_offers: 0,
+        had_late_try: false,
         frames: Vec::with_capacity(lock.keys.len()),
     };
 
@@ -100,12 +102,21 @@ impl Acquisition<'_> {
         let Some(gone) = self.frames.iter().position(is_gone) else {
             return Ok(true);
         };
-        if now >= self.wait_until {
+        if now >= self.wait_until && !self.earns_late_try(gone) {
             let cause = StoreError::transient("the lock ended before the body could start");
             return Err(LockError::unavailable(Some(&self.lock.keys[gone]), cause));
         }
         self.frames.clear();
         Ok(false)
+    }
+
+    /// A key that reached the caller's own limit while the next was awaited is no fault of the
+    /// store's, so one more try, with no wait, finds out whether the keys are free or busy.
+    fn earns_late_try(&mut self, gone: usize) -> bool {
+        let loss = self.frames[gone].ticket.loss(|| self.now());
+        matches!(loss, Some(LossReason::MaxHold | LossReason::LeaseEnded))
+            && gone + 1 < self.frames.len()
+            && !std::mem::replace(&mut self.had_late_try, true)
     }
 
     fn recover(&mut self, name: &str, failure: Failure) -> Result<(), LockError> {

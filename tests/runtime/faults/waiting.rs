@@ -3,7 +3,9 @@
 use std::time::Instant;
 
 use futures_util::future::join_all;
+use lock_runtime::{LockError, LockManager};
 use lock_testkit::{Redis, eventually};
+use tokio::time::sleep;
 
 use crate::support::*;
 
@@ -142,4 +144,18 @@ async fn a_short_wait_ends_with_a_last_try() {
             .0
             .unwrap(),
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_reaches_max_hold_during_the_wait_for_the_next_is_no_outage() {
+    for freed_after in 995..1005 {
+        let locks = LockManager::in_memory();
+        let rival = locks.lock("y").run(|_| sleep(ms(freed_after)));
+        let both = locks.lock_all(["x", "y"]).max_hold(ms(400)).wait(ms(1000));
+        let (_, outcome) = tokio::join!(biased; rival, both.run(async |_| ()));
+        assert!(
+            outcome.as_ref().err().is_none_or(LockError::is_busy),
+            "{outcome:?}"
+        );
+    }
 }
