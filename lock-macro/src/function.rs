@@ -168,7 +168,6 @@ impl Boxed {
     /// Puts `entry` after the arguments are bound, and before the body and any earlier entry.
     pub fn insert(&mut self, entry: TokenStream) {
         at_method_block(&mut self.future, |stmts, _| {
-            let is_entry = |stmt: &Stmt| bound_by(stmt).is_some_and(|pat| is_named(pat, ENTRY));
             let body = stmts.iter().rposition(|stmt| bound_by(stmt).is_some());
             let index = stmts.iter().position(is_entry).or(body).unwrap_or(0);
             stmts.insert(index, Stmt::Expr(Expr::Verbatim(entry), None));
@@ -218,10 +217,23 @@ fn method_output(stmts: &[Stmt]) -> Option<Option<Type>> {
     };
     let is_body = match (&*typed.pat, &*typed.ty) {
         (pat, _) if returns_value => is_named(pat, "__ret"),
-        (Pat::Wild(_), Type::Tuple(unit)) => unit.elems.is_empty(),
+        (Pat::Wild(_), Type::Tuple(unit)) => unit.elems.is_empty() && only_binds(stmts),
         _ => false,
     };
     is_body.then(|| returns_value.then(|| (*typed.ty).clone()))
+}
+
+/// People write `let _: () = …` too, and their work before it would run unlocked. `async_trait`
+/// only moves the arguments there, up to its last statement or to the first that we added.
+fn only_binds(stmts: &[Stmt]) -> bool {
+    let mut theirs = stmts.iter().take_while(|stmt| !is_entry(stmt));
+    theirs.all(|stmt| match stmt {
+        Stmt::Local(local) => matches!(
+            local.init.as_ref().map(|init| &*init.expr),
+            Some(Expr::Path(_) | Expr::Block(_) | Expr::Macro(_))
+        ),
+        _ => false,
+    })
 }
 
 fn bound_by(stmt: &Stmt) -> Option<&Pat> {
@@ -229,6 +241,10 @@ fn bound_by(stmt: &Stmt) -> Option<&Pat> {
         Stmt::Local(local) => Some(&local.pat),
         _ => None,
     }
+}
+
+fn is_entry(stmt: &Stmt) -> bool {
+    bound_by(stmt).is_some_and(|pat| is_named(pat, ENTRY))
 }
 
 fn is_named(pat: &Pat, name: &str) -> bool {

@@ -20,6 +20,14 @@ fn rewritten_beyond_recognition<'async_trait>() -> impl Future<Output = ()> {
     Box::pin(async move {})
 }
 
+#[distributed_lock(key = "job", or_else = |_| ())]
+fn written_by_hand<'async_trait>() -> impl Future<Output = ()> {
+    Box::pin(async move {
+        println!("this must not run unlocked");
+        let _: () = std::future::ready(()).await;
+    })
+}
+
 #[distributed_lock(key = "job")]
 struct Jobs;
 
