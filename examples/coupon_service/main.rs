@@ -20,10 +20,12 @@ use anyhow::{Result, anyhow, ensure};
 use clap::Parser;
 use sqlx::any::AnyPoolOptions;
 use tokio::net::TcpListener;
+use tokio::sync::oneshot;
 
 use coupons::SqlCoupons;
 
 const GRACE: Duration = Duration::from_secs(10);
+const LAST_REPLIES: Duration = Duration::from_secs(3);
 
 /// Serves coupon claims over HTTP. Several instances need the same REDIS_URL and database.
 #[derive(Parser)]
@@ -86,13 +88,23 @@ async fn serve(args: Args) -> Result<()> {
     let listener = TcpListener::bind(args.listen).await;
     let listener = listener.map_err(|error| anyhow!("can't listen on {}: {error}", args.listen))?;
     println!("listening on {}", listener.local_addr()?);
-    axum::serve(listener, http::routes(Arc::new(coupons)))
-        .with_graceful_shutdown(async move {
-            stop.await;
-            // Waiting claims are answered with 503 at once, and running ones may finish.
-            locks.shutdown(GRACE).await;
-        })
-        .await?;
+    let (freed, locks_are_free) = oneshot::channel();
+    let routes = http::routes(Arc::new(coupons));
+    let server = axum::serve(listener, routes).with_graceful_shutdown(async move {
+        stop.await;
+        // Waiting claims are answered with 503 at once, and running ones may finish.
+        locks.shutdown(GRACE).await;
+        let _ = freed.send(());
+    });
+    // axum would wait for ever for a client that never finishes its request.
+    let out_of_time = async {
+        let _ = locks_are_free.await;
+        tokio::time::sleep(LAST_REPLIES).await;
+    };
+    tokio::select! {
+        served = server => served?,
+        () = out_of_time => {}
+    }
     database.close().await;
     println!("stopped");
     Ok(())

@@ -147,6 +147,18 @@ fn a_shutdown_turns_waiters_away_and_lets_the_holder_finish() {
 }
 
 #[test]
+fn a_stalled_client_cannot_hold_up_a_shutdown() {
+    let mut service = Instance::start(example("coupon_service", None), &[]);
+    let mut client = TcpStream::connect(&service.address).unwrap();
+    let head = "PUT /coupons/2 HTTP/1.1\r\ncontent-type: application/json\r\ncontent-length: 9";
+    write!(client, "{head}\r\nexpect: 100-continue\r\n\r\n").unwrap();
+    // The service has asked for the body, which never comes.
+    client.peek(&mut [0]).unwrap();
+    service.process.signal("TERM");
+    assert!(service.process.wait().success());
+}
+
+#[test]
 fn busy_is_409_and_an_outage_is_503() {
     let mut redis = Redis::start();
     let service = Instance::start(
