@@ -63,7 +63,7 @@ pub(crate) async fn acquire(lock: &mut Lock, reentry: Reentry) -> Result<LockGua
     acquisition
         .frames
         .iter()
-        .for_each(|frame| frame.mark_used());
+        .for_each(|frame| frame.ticket.mark_used());
     Ok(LockGuard {
         frames: acquisition.frames,
         held,

@@ -91,7 +91,7 @@ pub enum LossReason {
     /// It was held for `max_hold`.
     MaxHold,
     /// The grace period of a shutdown ended.
-    Shutdown,
+    ShutDown,
 }
 
 impl LockError {
@@ -179,7 +179,7 @@ impl fmt::Display for LossReason {
             Self::Removed => "it was removed from Redis",
             Self::LeaseEnded => "its fixed lease ended",
             Self::MaxHold => "it reached its max_hold",
-            Self::Shutdown => "the manager shut down",
+            Self::ShutDown => "the manager shut down",
         })
     }
 }

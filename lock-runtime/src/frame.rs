@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::sync::Semaphore;
 use tokio::task;
@@ -10,7 +9,6 @@ use tokio::task;
 use crate::LockManager;
 use crate::engine::Route;
 use crate::store::{Access, Key};
-use crate::table::Usage;
 use crate::ticket::Ticket;
 
 /// Gives the key up when dropped, at whatever stage. A nested call keeps the outer frame alive,
@@ -22,7 +20,6 @@ pub(crate) struct Frame {
     origin: Origin,
     /// Calls nested directly in this one take turns.
     turn: Semaphore,
-    used: AtomicBool,
 }
 
 #[derive(Debug)]
@@ -52,7 +49,6 @@ impl Frame {
             ticket,
             origin,
             turn: Semaphore::new(1),
-            used: AtomicBool::new(false),
         })
     }
 
@@ -98,10 +94,6 @@ impl Frame {
         matches!(self.origin, Origin::Outer(_))
     }
 
-    pub fn mark_used(&self) {
-        self.used.store(true, Ordering::Relaxed);
-    }
-
     /// Like dropping it, but for a caller that will await the release on its own runtime.
     pub fn close(self: Arc<Self>) {
         if let Some(mut frame) = Arc::into_inner(self)
@@ -115,12 +107,7 @@ impl Frame {
     fn end(&mut self, route: Route) -> Option<Arc<Self>> {
         match std::mem::replace(&mut self.origin, Origin::Ended) {
             Origin::Queue => {
-                let usage = if *self.used.get_mut() {
-                    Usage::Used
-                } else {
-                    Usage::Unused
-                };
-                self.manager.engine().leave(&self.ticket, usage, route);
+                self.manager.engine().leave(&self.ticket, route);
                 None
             }
             Origin::Outer(outer) => {

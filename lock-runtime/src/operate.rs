@@ -39,7 +39,7 @@ impl LockManager {
     /// The locks whose keys start with `prefix`, ours and Redisson's, sorted by key.
     ///
     /// The prefix is plain text, not a pattern. This scans every key of every primary, so it is
-    /// for operators and not for a request's path.
+    /// for operators and not for a request's path. Keys that an ACL forbids are left out.
     ///
     /// # Errors
     ///
@@ -60,6 +60,10 @@ impl LockManager {
         for keys in keys.chunks(LISTING_BATCH) {
             let batch = keys.iter().map(|key| self.request(key, Op::Inspect));
             for (_, reply) in session.collect(batch.collect()).await {
+                // SCAN also names the keys that an ACL keeps from us.
+                if reply.as_ref().is_err_and(StoreError::is_forbidden_key) {
+                    continue;
+                }
                 let info = self.info(reply.map_err(unavailable)?);
                 locks.extend(info.filter(|info| !info.holders.iter().any(Holder::is_unknown)));
             }

@@ -35,6 +35,7 @@ struct State {
     token: u64,
     end: End,
     loss: Option<LossReason>,
+    used: bool,
 }
 
 #[derive(Debug)]
@@ -84,6 +85,7 @@ impl Ticket {
                 token: 0,
                 end,
                 loss: None,
+                used: false,
             }),
             changed: Notify::new(),
         }
@@ -118,6 +120,11 @@ impl Ticket {
             }
         })
         .await
+    }
+
+    /// Notes that the body is about to start, so that `min_hold` has something to protect.
+    pub fn mark_used(&self) {
+        self.state.lock().used = true;
     }
 
     pub fn token(&self) -> u64 {
@@ -186,8 +193,16 @@ impl Ticket {
         self.state.lock().end = end;
     }
 
-    pub fn lose(&self, reason: LossReason) {
-        self.state.lock().loss.get_or_insert(reason);
+    pub fn is_used(&self) -> bool {
+        self.state.lock().used
+    }
+
+    /// False if it was lost already.
+    pub fn lose(&self, reason: LossReason) -> bool {
+        let mut state = self.state.lock();
+        let is_news = state.loss.is_none();
+        state.loss.get_or_insert(reason);
+        is_news
     }
 
     pub fn begin_release(&self, now: Instant) {

@@ -3,5 +3,6 @@
 mod conformance;
 mod deployment;
 mod faults;
+mod neighbours;
 mod storage;
 mod support;

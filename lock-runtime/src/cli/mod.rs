@@ -14,7 +14,7 @@ use std::process::ExitCode;
 use args::{Action, Args, Connection};
 use failure::Failure;
 
-use crate::LockManager;
+use crate::{LockManager, LockManagerBuilder};
 
 /// The whole of `lockctl`. Not part of the API.
 pub fn main() -> ExitCode {
@@ -30,7 +30,7 @@ pub fn main() -> ExitCode {
 }
 
 async fn act(args: Args) -> Result<ExitCode, Failure> {
-    let locks = || connect(&args.connection);
+    let locks = async || Ok::<_, Failure>(builder(&args.connection)?.connect().await?);
     match args.action {
         Action::List { starts_with, json } => {
             let starts_with = starts_with.unwrap_or_default();
@@ -41,7 +41,7 @@ async fn act(args: Args) -> Result<ExitCode, Failure> {
             print::inspection(&key, locks().await?.inspect(&key).await?.as_ref(), json)?;
         }
         Action::Release { key, yes } => release(&locks().await?, &key, yes).await?,
-        Action::Doctor => doctor::examine(&locks().await?).await?,
+        Action::Doctor => doctor::examine(builder(&args.connection)?).await?,
         #[cfg(unix)]
         Action::Run(args) => return run::run(&locks().await?, args).await,
         #[cfg(unix)]
@@ -50,7 +50,7 @@ async fn act(args: Args) -> Result<ExitCode, Failure> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn connect(connection: &Connection) -> Result<LockManager, Failure> {
+fn builder(connection: &Connection) -> Result<LockManagerBuilder, Failure> {
     let url = connection
         .url
         .as_deref()
@@ -61,7 +61,7 @@ async fn connect(connection: &Connection) -> Result<LockManager, Failure> {
         .request_timeout(connection.timeout);
     #[cfg(feature = "tls")]
     let builder = connection.tls.apply(builder)?;
-    Ok(builder.connect().await?)
+    Ok(builder)
 }
 
 async fn release(locks: &LockManager, key: &str, confirmed: bool) -> Result<(), Failure> {

@@ -61,6 +61,9 @@ impl Engine {
 
     /// The current runtime's session. `None` once the engine has stopped.
     pub fn session(self: &Arc<Self>) -> Option<Arc<dyn Session>> {
+        if self.state.lock().is_finished() {
+            return None;
+        }
         self.lane(Route::Caller).map(|lane| lane.session.clone())
     }
 

@@ -16,7 +16,7 @@ pub(crate) use lane::Route;
 
 use crate::clock::{Clock, after};
 use crate::store::{Answer, Identity, Key, Notice, Store};
-use crate::table::{Effects, Entry, Step, Table, Usage};
+use crate::table::{Effects, Entry, Step, Table};
 use crate::ticket::Ticket;
 use crate::{Holder, observe};
 
@@ -80,10 +80,10 @@ impl Engine {
         });
     }
 
-    pub fn leave(self: &Arc<Self>, ticket: &Arc<Ticket>, usage: Usage, route: Route) {
+    pub fn leave(self: &Arc<Self>, ticket: &Arc<Ticket>, route: Route) {
         if ticket.is_open() {
             self.update(&ticket.key, route, |entry, step| {
-                entry.leave(ticket, usage, step);
+                entry.leave(ticket, step);
             });
         }
     }
@@ -215,7 +215,7 @@ impl Engine {
     fn roll_back_for(self: &Arc<Self>, ticket: &Ticket) {
         let mut earlier = ticket.earlier.as_ref().filter(|_| ticket.has_failed());
         while let Some(ticket) = earlier {
-            self.leave(ticket, Usage::Unused, Route::Watchdog);
+            self.leave(ticket, Route::Watchdog);
             earlier = ticket.earlier.as_ref();
         }
     }

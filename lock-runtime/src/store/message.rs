@@ -149,6 +149,7 @@ pub(crate) struct StoreError {
     message: Arc<str>,
     transient: bool,
     may_have_run: bool,
+    key_forbidden: bool,
 }
 
 impl StoreError {
@@ -158,6 +159,7 @@ impl StoreError {
             message: message.to_string().into(),
             transient: true,
             may_have_run: true,
+            key_forbidden: false,
         }
     }
 
@@ -166,6 +168,14 @@ impl StoreError {
         Self {
             transient: false,
             ..Self::transient(message)
+        }
+    }
+
+    /// A refusal of this key alone.
+    pub fn forbidden_key(message: impl fmt::Display) -> Self {
+        Self {
+            key_forbidden: true,
+            ..Self::rejected(message)
         }
     }
 
@@ -186,6 +196,10 @@ impl StoreError {
 
     pub fn may_have_run(&self) -> bool {
         self.may_have_run
+    }
+
+    pub fn is_forbidden_key(&self) -> bool {
+        self.key_forbidden
     }
 
     pub fn is_transient(&self) -> bool {

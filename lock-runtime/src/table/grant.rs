@@ -43,14 +43,6 @@ enum Stage {
     Lost { free_at: Instant },
 }
 
-/// How a caller comes to give up its seat.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Usage {
-    Used,
-    /// Its body never started, so `min_hold` has nothing to protect.
-    Unused,
-}
-
 impl Grant {
     pub fn new(claim: Claim, token: u64, lease: Lease, now: Instant) -> Self {
         Self {
@@ -85,12 +77,12 @@ impl Grant {
     }
 
     /// Removes the caller's seat. False if it has none here.
-    pub fn unseat(&mut self, ticket: &Ticket, usage: Usage) -> bool {
+    pub fn unseat(&mut self, ticket: &Ticket) -> bool {
         let Ok(seat) = self.seats.binary_search_by_key(&ticket.id, |seat| seat.id) else {
             return false;
         };
         self.seats.remove(seat);
-        if usage == Usage::Used {
+        if ticket.is_used() {
             self.min_hold = ticket.terms.min_hold;
         }
         true
@@ -146,7 +138,6 @@ impl Grant {
         };
         for seat in &self.seats {
             seat.lose(reason);
-            self.min_hold = seat.terms.min_hold;
             step.wake(seat.clone());
         }
         if !self.seats.is_empty() {
@@ -171,7 +162,11 @@ impl Grant {
                 self.withdraw_offers(step);
                 self.stage = Stage::InUse;
             }
-            Stage::Lost { free_at } if step.now >= free_at => self.seats.clear(),
+            Stage::Lost { free_at } if step.now >= free_at => {
+                while let Some(seat) = self.seats.last().cloned() {
+                    self.unseat(&seat);
+                }
+            }
             _ => {}
         }
         if !self.is_lost()
@@ -201,7 +196,7 @@ impl Grant {
         match (self.lease.end(), step.common.grace_ends) {
             (end, Some(at)) if at < end.at => End {
                 at,
-                reason: LossReason::Shutdown,
+                reason: LossReason::ShutDown,
             },
             (end, _) => end,
         }

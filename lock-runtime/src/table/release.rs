@@ -73,8 +73,9 @@ impl Release {
         if !found
             && self.is_first_try()
             && let Some(caller) = &self.caller
+            && caller.lose(LossReason::Removed)
         {
-            caller.lose(LossReason::Removed);
+            step.report(Trouble::Lost(LossReason::Removed));
         }
         self.dismiss_caller(step);
         let repeat = sent < self.counts_from;

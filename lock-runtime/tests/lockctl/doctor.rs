@@ -75,6 +75,12 @@ fn missing_permissions_are_named() {
     no_renewal.fails(1, "locks will not work");
     finds(&no_renewal.stdout, "permissions", "FAIL", "denied: HGET ");
 
+    for rule in ["-eval", "-time"] {
+        let no_script = as_user(&redis, &format!("~* &* +@all {rule}"), &[]);
+        no_script.fails(1, "locks will not work");
+        finds(&no_script.stdout, "permissions", "FAIL", "EVAL and TIME");
+    }
+
     let own_keys = "~shop:* &lock-runtime:* &redisson_lock__channel:* +@all";
     finds(
         &as_user(&redis, own_keys, &[]).stdout,

@@ -132,6 +132,20 @@ async fn a_loss_warns_when_it_happens_and_when_the_call_ends() {
     }
 }
 
+#[tokio::test]
+async fn a_loss_that_only_the_release_finds_warns_too() {
+    let redis = lock_testkit::Redis::start();
+    logged_locks();
+    let locks = LockManager::connect(redis.url()).await.unwrap();
+    // The watchdog checks every lock when it has subscribed, and must not find the loss first.
+    let pings = redis.calls("ping");
+    lock_testkit::eventually("its subscriber idles", async || redis.calls("ping") > pings).await;
+    let guard = locks.lock("job").acquire().await.unwrap();
+    redis.query::<()>(&["DEL", "job"]);
+    guard.release().await.unwrap_err();
+    assert_lines(&warnings(), &["WARN * lock lost", "WARN * call ended"]);
+}
+
 #[tokio::test(start_paused = true)]
 async fn each_kind_of_failed_request_warns_once_however_often_it_is_retried() {
     let cases = [(0, "request"), (25, "renewal"), (3, "release")];

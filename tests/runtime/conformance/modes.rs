@@ -17,7 +17,9 @@ super::cases![
     permits_admit_their_number_and_wake_the_next,
     permits_are_renewed_and_never_exceeded,
     callers_that_disagree_on_permits_are_refused,
+    a_disagreement_on_permits_shows_behind_a_waiter_too,
     min_hold_keeps_the_key_after_the_call_returns,
+    min_hold_outlasts_the_loss_of_a_started_body,
     a_job_fired_on_every_process_runs_once,
     no_mode_passes_a_waiting_process_twice,
     when_false_runs_the_body_with_no_lock,
@@ -133,6 +135,23 @@ async fn callers_that_disagree_on_permits_are_refused(Managers { a, b, .. }: Man
     }
     guard.release().await.unwrap();
     b.lock("k").permits(3).run(async |_| ()).await.unwrap();
+}
+
+async fn a_disagreement_on_permits_shows_behind_a_waiter_too(Managers { a, b, .. }: Managers) {
+    let guard = a.lock("k").permits(1).acquire().await.unwrap();
+    let waiter = spawn_waiter(b.lock("k").permits(1));
+    in_line(&a, "k", 1).await;
+    assert_refused(b.lock("k").permits(5).acquire().await, "permits = 1");
+    drop(guard);
+    waiter.await.unwrap().release().await.unwrap();
+}
+
+async fn min_hold_outlasts_the_loss_of_a_started_body(Managers { a, b, .. }: Managers) {
+    let job = a.lock("k").lease(ms(1000)).renew(false);
+    let guard = job.min_hold(ms(60_000)).acquire().await.unwrap();
+    guard.lost().await;
+    stays_busy(b.lock("k"), ms(500)).await;
+    assert!(b.force_release("k").await.unwrap());
 }
 
 async fn min_hold_keeps_the_key_after_the_call_returns(Managers { a, b, .. }: Managers) {

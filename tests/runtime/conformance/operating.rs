@@ -101,7 +101,8 @@ async fn shutdown_ends_the_rest_as_lost(Managers { a, b, .. }: Managers) {
     }));
     entered.await.unwrap();
     a.shutdown(ms(200)).await;
+    assert!(matches!(a.list("").await, Err(LockError::ShutDown { .. })));
     assert!(b.list("").await.unwrap().is_empty());
-    assert_lost(call.await.unwrap(), LossReason::Shutdown);
-    assert_lost(guard.release().await, LossReason::Shutdown);
+    assert_lost(call.await.unwrap(), LossReason::ShutDown);
+    assert_lost(guard.release().await, LossReason::ShutDown);
 }

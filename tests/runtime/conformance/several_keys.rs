@@ -13,6 +13,7 @@ super::cases![
     every_key_is_held_once_with_its_own_token,
     a_busy_key_gives_back_the_others,
     one_wait_covers_all_the_keys,
+    a_key_lost_before_the_body_keeps_no_min_hold,
     opposite_orders_do_not_deadlock,
     losing_one_key_loses_the_hold,
     keys_of_the_call_chain_are_re_entered,
@@ -43,6 +44,13 @@ async fn one_wait_covers_all_the_keys(Managers { a, b, .. }: Managers) {
     let _guards = (fixed.acquire().await.unwrap(), hold(&b, "y").await);
     let wait = stays_busy(a.lock_all(["x", "y"]), ms(3000));
     within(ms(5000), "the one wait ends", wait).await;
+}
+
+async fn a_key_lost_before_the_body_keeps_no_min_hold(Managers { a, b, .. }: Managers) {
+    let _guard = hold(&b, "y").await;
+    let both = a.lock_all(["x", "y"]).lease(ms(1000)).renew(false);
+    stays_busy(both.min_hold(ms(60_000)), ms(2000)).await;
+    freed(&b, "x").await;
 }
 
 async fn opposite_orders_do_not_deadlock(Managers { a, b, .. }: Managers) {

@@ -142,6 +142,18 @@ async fn a_user_with_no_channels_and_no_info_works_by_polling() {
 }
 
 #[tokio::test]
+async fn a_listing_leaves_out_forbidden_keys() {
+    let redis = Redis::start();
+    let locks = connect(&documented_user(&redis, &[])).await;
+    redis.query::<()>(&["HSET", "user:1", "name", "x"]);
+    let _guard = hold(&locks, "lock:k").await;
+    assert_eq!(locks.list("").await.unwrap().len(), 1);
+    assert_unavailable(locks.inspect("user:1").await, "NOPERM");
+    documented_user(&redis, &["-eval", "-evalsha"]);
+    assert_unavailable(locks.list("").await, "NOPERM");
+}
+
+#[tokio::test]
 async fn a_forbidden_key_fails_only_its_own_request() {
     let redis = Redis::start();
     let locks = connect(&documented_user(&redis, &[])).await;

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use redis::{FromRedisValue, InfoDict};
 
-use crate::LockManager;
 use crate::cli::{Failure, print};
 use crate::store::redis::node::Node;
+use crate::{LockManager, LockManagerBuilder};
 
 const PINGS: usize = 21;
 /// Every lock costs two round trips, and a short lease must cover several.
@@ -38,7 +38,23 @@ impl Verdict {
     }
 }
 
-pub(super) async fn examine(locks: &LockManager) -> Result<(), Failure> {
+pub(super) async fn examine(builder: LockManagerBuilder) -> Result<(), Failure> {
+    let fit = match builder.connect().await {
+        Ok(locks) => examine_servers(&locks).await?,
+        Err(error) => {
+            let denial = permissions::script_denied(&error).ok_or(error)?;
+            report("connecting", &[("permissions", denial)])?
+        }
+    };
+    match fit {
+        true => Ok(()),
+        false => Err(Failure::other(
+            "locks will not work until what is marked FAIL is mended",
+        )),
+    }
+}
+
+async fn examine_servers(locks: &LockManager) -> Result<bool, Failure> {
     let trial = permissions::try_a_lock(locks).await;
     let mut fit = report("locking", &[("trial", trial)])?;
     for node in locks.primaries() {
@@ -58,12 +74,7 @@ pub(super) async fn examine(locks: &LockManager) -> Result<(), Failure> {
             &findings,
         )?;
     }
-    match fit {
-        true => Ok(()),
-        false => Err(Failure::other(
-            "locks will not work until what is marked FAIL is mended",
-        )),
-    }
+    Ok(fit)
 }
 
 /// Prints the findings, and returns whether locks work in spite of them.

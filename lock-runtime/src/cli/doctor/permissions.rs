@@ -16,6 +16,14 @@ pub(super) fn is_denial(error: &str) -> bool {
     error.contains("NOPERM") || error.contains("permission") || error.contains("unknown command")
 }
 
+/// A failure to connect, if it comes from a command that is denied.
+pub(super) fn script_denied(error: &LockError) -> Option<Finding> {
+    let text = error.to_string();
+    let advice = "Connecting needs EVAL and TIME, and on Cluster also CLUSTER SLOTS. Allow them.";
+    let is_denied = text.contains("NOPERM") || text.contains("can't run this command");
+    is_denied.then(|| Verdict::Broken(advice).on(text))
+}
+
 pub(super) async fn try_a_lock(locks: &LockManager) -> Finding {
     let key = trial_key();
     let trial = async {
@@ -39,7 +47,7 @@ pub(super) async fn try_a_lock(locks: &LockManager) -> Finding {
 /// before the key's slot is. It leaves the connection subscribed, so it must come last.
 pub(super) async fn check(locks: &LockManager, node: &Node, info: Option<&InfoDict>) -> Finding {
     let key = &*locks.full_key(&trial_key());
-    let essential: [&[&str]; 12] = [
+    let essential: [&[&str]; 13] = [
         &["EVAL", "return 0", "1", key],
         &["EVALSHA", "0", "1", key],
         &["TIME"],
@@ -47,6 +55,7 @@ pub(super) async fn check(locks: &LockManager, node: &Node, info: Option<&InfoDi
         &["HGET", key, "field"],
         &["HGETALL", key],
         &["HLEN", key],
+        &["HRANDFIELD", key],
         &["HSET", key, "field", "value", "a field with no value"],
         &["HDEL", key, "field"],
         &["PEXPIRE", key, "1"],

@@ -43,6 +43,8 @@ pub(super) fn from_server(address: &Address, message: &str) -> StoreError {
         || message.contains(NO_ROOM)
     {
         StoreError::transient(text)
+    } else if code(message) == "NOPERM" && message.contains("to access") {
+        StoreError::forbidden_key(text)
     } else {
         StoreError::rejected(text)
     }

@@ -9,11 +9,11 @@ use humantime::format_duration;
 
 use super::Step;
 use super::bid::Bid;
-use super::grant::{Grant, Usage};
+use super::grant::Grant;
 use super::queue::Queue;
 use super::release::Release;
 use crate::LossReason;
-use crate::store::{Place, StoreError};
+use crate::store::{Access, Place, StoreError};
 use crate::ticket::{Failure, Ticket};
 
 /// An owner id starts as the bid, may become a grant, and ends as a release.
@@ -34,7 +34,7 @@ impl Entry {
     }
 
     /// The caller is done with the key, whether it waited for it, was offered it or held it.
-    pub fn leave(&mut self, ticket: &Arc<Ticket>, usage: Usage, step: &mut Step<'_>) {
+    pub fn leave(&mut self, ticket: &Arc<Ticket>, step: &mut Step<'_>) {
         if !ticket.is_open() {
             return;
         }
@@ -45,7 +45,7 @@ impl Entry {
         let seated = self
             .grants
             .iter_mut()
-            .position(|grant| grant.unseat(ticket, usage));
+            .position(|grant| grant.unseat(ticket));
         if let Some(index) = seated {
             let grant = &mut self.grants[index];
             grant.pass_on(ticket, &mut self.queue, step);
@@ -111,9 +111,20 @@ impl Entry {
                 None => return,
             };
             if let Some(ticket) = self.queue.pop_first_deadline() {
-                ticket.fail(failure);
+                ticket.fail(self.permits_differ(&ticket).unwrap_or(failure));
                 step.wake(ticket);
             }
+        }
+    }
+
+    /// The store never saw the number of a caller that stayed behind the head of the queue.
+    fn permits_differ(&self, ticket: &Ticket) -> Option<Failure> {
+        let bid = self.bid.as_ref().filter(|bid| bid.is_blocked())?;
+        match (bid.terms.access, ticket.terms.access) {
+            (Access::Permit(known), Access::Permit(asked)) if known != asked => {
+                Some(Failure::PermitsDiffer(known))
+            }
+            _ => None,
         }
     }
 

@@ -107,6 +107,6 @@ end
 
 -- Names a foreign holder, if it is Redisson. Other values may be secrets and stay unread.
 local function foreign_text(hash)
-  return 'x ' .. (hash and hash[1] and match(hash[1], '^%x+%-[%x-]+:%d+$') or '')
+  return 'x ' .. (hash and hash[1] and match(hash[1], '^%x+%-%x+%-%x+%-%x+%-%x+:%d+$') or '')
 end
 

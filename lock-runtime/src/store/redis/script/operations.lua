@@ -125,7 +125,9 @@ local function renew(key, field, ttl, who, token)
 end
 
 -- How long our processes must stay away, if the chain of hand-overs is to be broken now.
-local function pause_due(lock, leaver)
+local function pause_due(lock, leaver, first)
+  -- Newcomers would share the key again during each pause, and starve the writer.
+  if first.access == 'w' and leaver.access ~= 'w' then return false end
   local began = lock.chain_began or now
   if now - math.min(began, leaver.since) >= COURTEOUS_CHAIN and redisson_waits(lock.key) then
     return COURTEOUS_PAUSE
@@ -140,7 +142,7 @@ local function hand_over(lock, holders_changed, leaver, successor)
   if not holders[1] and not waiters[1] then return free(lock.key) end
 
   if leaver and not holders[1] then
-    local pause = pause_due(lock, leaver)
+    local pause = pause_due(lock, leaver, waiters[1])
     if pause then
       free(lock.key)
       for place, waiter in ipairs(waiters) do
@@ -156,6 +158,8 @@ local function hand_over(lock, holders_changed, leaver, successor)
   save(lock, waiters[1] and keeps_line(lock, holders) and lock.entries or holders_changed and holders)
   local fits = admitted(holders, waiters)
   call_in(lock, fits, successor)
+  -- Redisson sleeps for the TTL that it last saw, and the key may now expire sooner.
+  if holders_changed then wake_redisson(lock.key) end
   -- Waiters have seen the lease, and a short `min_hold` ends before they ask again.
   local keeper = leaver and lock.entries[leaver.field]
   if keeper and waiters[1] and keeper.expires < now + WAITER_LIFE then
@@ -175,8 +179,6 @@ local function release(key, field, min_hold, who, line, hash)
   local leaver = entry and entry.role == HOLDER and entry
   if leaver and leaver.since + min_hold * 1000 > now then
     put(lock, new_entry(field, KEEPER, leaver.since, leaver.since + min_hold * 1000, who_is(leaver)))
-    -- Redisson sleeps for the TTL that it last saw, which is about to shrink.
-    wake_redisson(key)
   elseif entry and entry.role ~= KEEPER then
     remove(lock, entry)
   end
@@ -192,16 +194,19 @@ local function release(key, field, min_hold, who, line, hash)
   return advice and { 'r', found, advice } or found
 end
 
--- No lock is this large, and reading such a hash would stall the server.
-local function read_plausible(key)
-  local size = from_hash(try('HLEN', key))
-  return size and size <= 10000 and call('HGETALL', key) or nil
+-- Reads a hash only if it is ours, as data may be large enough to stall the server.
+-- Of any other with one field, which may be Redisson's lock, it gives that field and no value.
+local function read_cautiously(key)
+  local field = from_hash(try('HRANDFIELD', key))
+  if not field then return nil end
+  if string.sub(field, 1, 4) == 'lr1:' then return call('HGETALL', key) end
+  return call('HLEN', key) == 1 and { field, '' } or nil
 end
 
 local function inspect(key)
   local ttl = call('PTTL', key)
   if ttl == -2 then return 0 end
-  local hash = read_plausible(key)
+  local hash = read_cautiously(key)
   local lock = parse_lock(key, hash)
   if not lock then return { 'i', ttl, { foreign_text(hash) }, {} } end
   local holders, waiters = lineup(lock)
@@ -211,7 +216,8 @@ local function inspect(key)
 end
 
 local function force_release(key)
-  local lock = parse_lock(key, read_plausible(key))
+  if call('EXISTS', key) == 0 then return 0 end
+  local lock = parse_lock(key, read_cautiously(key))
   if not lock then return -1 end
   local holders = lineup(lock)
   if not holders[1] then return 0 end
