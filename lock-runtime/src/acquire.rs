@@ -11,6 +11,9 @@ use crate::store::{Access, Key, StoreError};
 use crate::ticket::{Failure, Ticket};
 use crate::{Held, Lock, LockError, LockGuard, LockManager, LossReason};
 
+/// By then an offer stands as long as it ever will, so a call whose wait is over gives up.
+const MOST_MISSED_OFFERS: u8 = 7;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reentry {
     Allowed,
@@ -122,6 +125,13 @@ impl Acquisition<'_> {
     fn recover(&mut self, name: &str, failure: Failure) -> Result<(), LockError> {
         let key = name.to_owned();
         Err(match failure {
+            Failure::MissedOffer
+                if self.missed_offers >= MOST_MISSED_OFFERS && self.now() >= self.wait_until =>
+            {
+                let cause = "the call was not polled in time to take the lock; \
+                             its runtime may be blocked";
+                LockError::unavailable(Some(name), StoreError::transient(cause))
+            }
             Failure::MissedOffer => {
                 // The time that passed was not spent on the lock, so it gets a full try.
                 self.wait_until = self.wait_until.max(self.now());

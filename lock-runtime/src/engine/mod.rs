@@ -4,6 +4,7 @@ mod lane;
 mod settled;
 mod watchdog;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -200,13 +201,14 @@ impl Engine {
         if ring {
             self.alarm.notify_waiters();
         }
-        for (key, trouble) in &effects.troubles {
-            observe::trouble(key, trouble);
-        }
         self.send(effects.requests, route);
         for ticket in effects.wakes {
             self.roll_back_for(&ticket);
             ticket.wake();
+        }
+        for (key, trouble) in &effects.troubles {
+            // A subscriber that panics must not end the watchdog, and every renewal with it.
+            let _ = catch_unwind(AssertUnwindSafe(|| observe::trouble(key, trouble)));
         }
         result
     }

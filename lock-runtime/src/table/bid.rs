@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 use super::Step;
 use super::pace::{Pace, RESEND_AFTER};
 use crate::options::Terms;
-use crate::store::{Blocked, Claim, Op, Place, StoreError};
+use crate::store::{Access, Blocked, Claim, Op, Place, StoreError};
 use crate::ticket::{Failure, Ticket};
+use crate::{Holder, Mode};
 
 const RETRY_AFTER_FAULT: Duration = Duration::from_millis(100);
 const LAST_TRY_BEFORE: Duration = Duration::from_millis(10);
@@ -63,6 +64,13 @@ impl Bid {
 
     pub fn is_blocked(&self) -> bool {
         matches!(self.obstacle(), Some(Failure::Busy(_)))
+    }
+
+    /// Whether the store would have told a caller with this access the same.
+    pub fn speaks_for(&self, access: Access) -> bool {
+        let bars_all = |holder: &Holder| holder.is_foreign() || holder.mode() == Some(Mode::Write);
+        access == self.terms.access
+            || matches!(self.obstacle(), Some(Failure::Busy(holder)) if bars_all(holder))
     }
 
     pub fn last_fault(&self) -> Option<&StoreError> {

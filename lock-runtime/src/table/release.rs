@@ -22,6 +22,7 @@ pub(super) struct Release {
     ttl: Duration,
     resend_at: Instant,
     setbacks: u32,
+    unanswered: u32,
 }
 
 impl Release {
@@ -37,6 +38,7 @@ impl Release {
             ttl,
             resend_at: now + RESEND_AFTER,
             setbacks: 0,
+            unanswered: 0,
         }
     }
 
@@ -49,7 +51,8 @@ impl Release {
         }
     }
 
-    pub fn send(&self, successor: Option<(Claim, Place)>, step: &mut Step<'_>) {
+    pub fn send(&mut self, successor: Option<(Claim, Place)>, step: &mut Step<'_>) {
+        self.unanswered += 1;
         let op = Op::Release {
             owner: self.owner,
             min_hold: self.min_hold,
@@ -67,15 +70,19 @@ impl Release {
         self.counts_from = now;
     }
 
-    /// Takes in the answer to the request sent at `sent`. True if another must follow.
+    /// Takes in the answer to the request sent at `sent`. False if that settles it.
     pub fn answered(&mut self, sent: Instant, found: bool, step: &mut Step<'_>) -> bool {
-        // A repeated release finds nothing if the first one ran.
-        if !found
-            && self.is_first_try()
-            && let Some(caller) = &self.caller
-            && caller.lose(LossReason::Removed)
-        {
-            step.report(Trouble::Lost(LossReason::Removed));
+        self.unanswered = self.unanswered.saturating_sub(1);
+        // A repeated release finds nothing if an earlier one ran, so the lock was gone only if
+        // every one says so. A failure has dismissed the caller.
+        if !found && let Some(caller) = &self.caller {
+            if self.unanswered > 0 {
+                self.resend_at = self.caller_leaves_at(step);
+                return true;
+            }
+            if caller.lose(LossReason::Removed) {
+                step.report(Trouble::Lost(LossReason::Removed));
+            }
         }
         self.dismiss_caller(step);
         let repeat = sent < self.counts_from;

@@ -1,6 +1,6 @@
 //! Spans and events, as a plain subscriber prints them.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::sync::Once;
 
@@ -13,12 +13,14 @@ use crate::{SECOND, ship, ship_while};
 
 thread_local! {
     static LOG: RefCell<Vec<u8>> = RefCell::default();
+    static PANIC_ONCE: Cell<bool> = const { Cell::new(false) };
 }
 
 struct ThreadLog;
 
 impl io::Write for ThreadLog {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        assert!(!PANIC_ONCE.take());
         LOG.with_borrow_mut(|log| log.write(bytes))
     }
 
@@ -144,6 +146,21 @@ async fn a_loss_that_only_the_release_finds_warns_too() {
     redis.query::<()>(&["DEL", "job"]);
     guard.release().await.unwrap_err();
     assert_lines(&warnings(), &["WARN * lock lost", "WARN * call ended"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_watchdog_outlives_a_subscriber_that_panics() {
+    let locks = logged_locks();
+    for _ in 0..2 {
+        let lock = locks.manager().lock("job").max_hold(SECOND);
+        let call = lock.run(|_| {
+            PANIC_ONCE.set(true);
+            std::future::pending::<()>()
+        });
+        let start = tokio::time::Instant::now();
+        let outcome = tokio::time::timeout(SECOND * 60, call).await.unwrap();
+        assert!(outcome.unwrap_err().is_lost() && start.elapsed() < SECOND * 2);
+    }
 }
 
 #[tokio::test(start_paused = true)]

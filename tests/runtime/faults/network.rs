@@ -3,7 +3,7 @@
 use std::future::pending;
 
 use lock_runtime::{LockManager, LossReason};
-use lock_testkit::{Proxy, eventually};
+use lock_testkit::{Proxy, Redis, eventually};
 use tokio::time::sleep;
 
 use crate::support::*;
@@ -23,6 +23,20 @@ async fn an_acquire_whose_reply_is_swallowed_does_not_wait_on_itself() {
         .run(async |_| redis.query::<u32>(&["HLEN", "k"]));
     assert_eq!(holders.await.unwrap(), 1);
     emptied(&redis).await;
+}
+
+#[tokio::test]
+async fn a_slow_answer_to_the_release_hides_no_loss() {
+    let redis = Redis::start();
+    let proxy = Proxy::to(redis.port());
+    let builder = LockManager::builder(proxy.url()).request_timeout(LONG);
+    let locks = builder.connect().await.unwrap();
+    subscribed(&redis, 1).await;
+    let call = locks.lock("k").run(async |_| {
+        proxy.delay_replies(ms(700));
+        redis.query::<()>(&["DEL", "k"]);
+    });
+    assert_lost(call.await, LossReason::Removed);
 }
 
 #[tokio::test]

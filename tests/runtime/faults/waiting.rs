@@ -1,9 +1,10 @@
 //! Waiting is quiet, and needs no notice to end.
 
+use std::task::Poll;
 use std::time::Instant;
 
 use futures_util::future::join_all;
-use lock_runtime::{LockError, LockManager};
+use lock_runtime::{Lock, LockError, LockManager, Mode};
 use lock_testkit::{Redis, eventually};
 use tokio::time::sleep;
 
@@ -124,10 +125,16 @@ async fn thousands_of_waits_share_the_connections_and_leave_no_subscription() {
 async fn waiters_with_unequal_options_are_as_quiet() {
     let (redis, locks, rival) = server_and_managers().await;
     let _guard = hold(&rival, "k").await;
-    let (before, start) = (redis.calls("evalsha"), Instant::now());
-    let waiter = |n: u64| stays_busy(locks.lock("k").lease(LONG + ms(n % 2)), ms(20 * n));
-    join_all((1..=100).map(waiter)).await;
-    assert!(redis.calls("evalsha") - before <= 5 * (start.elapsed().as_secs() + 1));
+    let variants: [fn(Lock) -> Lock; 2] = [|lock| lock.lease(LONG), |lock| lock.mode(Mode::Read)];
+    for variant in variants {
+        let (before, start) = (redis.calls("evalsha"), Instant::now());
+        let waiter = |n: u64| match n % 2 {
+            0 => stays_busy(locks.lock("k"), ms(20 * n)),
+            _ => stays_busy(variant(locks.lock("k")), ms(20 * n)),
+        };
+        join_all((1..=100).map(waiter)).await;
+        assert!(redis.calls("evalsha") - before <= 5 * (start.elapsed().as_secs() + 1));
+    }
 }
 
 #[tokio::test]
@@ -158,4 +165,19 @@ async fn a_key_that_reaches_max_hold_during_the_wait_for_the_next_is_no_outage()
             "{outcome:?}"
         );
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_always_polled_too_late_gives_up() {
+    let lock = LockManager::in_memory().lock("k").max_hold(ms(100));
+    let mut call = std::pin::pin!(lock.run(async |_| ()));
+    let outcome = within(ms(10_000), "the call ends", async {
+        loop {
+            if let Poll::Ready(outcome) = futures_util::poll!(&mut call) {
+                return outcome;
+            }
+            sleep(ms(150)).await;
+        }
+    });
+    assert_unavailable(outcome.await, "not polled in time");
 }

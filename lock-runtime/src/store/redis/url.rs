@@ -116,6 +116,11 @@ impl Url {
             "unix" if !hosts.is_empty() || path.is_empty() => {
                 return Err("the socket's path must be absolute, as in unix:///run/redis.sock");
             }
+            // The path is shown in errors, so a misplaced password must not pass for part of it.
+            "unix" if path.contains(['=', '&']) || path.contains(':') && path.contains('@') => {
+                return Err("its parameters must start with a ?, as in \
+                            unix:///run/redis.sock?password=...; write = in a path as %3D");
+            }
             "unix" => {
                 let socket = Address::Unix(decode_text(rest).into());
                 (Topology::Single, vec![socket], "")
@@ -296,6 +301,8 @@ mod tests {
             ("redis:/h", "redis://host"),
             ("/run/redis.sock", "unix://"),
             ("unix://redis.sock", "absolute"),
+            ("unix:///redis.sock&password=x", "?password="),
+            ("unix:///:x@/redis.sock", "?password="),
             ("http://h", "scheme"),
             ("redis://", "host"),
             ("redis://h h", "host"),

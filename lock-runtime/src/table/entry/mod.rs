@@ -134,7 +134,7 @@ impl Entry {
             return (!grant.is_lost()).then(|| Failure::Busy(grant.holder(step)));
         }
         let bid = self.bid.as_ref()?;
-        let is_for_head = self.queue.head()?.terms.access == bid.terms.access;
+        let is_for_head = bid.speaks_for(self.queue.head()?.terms.access);
         bid.obstacle().filter(|_| is_for_head).cloned()
     }
 
@@ -159,7 +159,11 @@ impl Entry {
         let is_useless = |bid: &mut Box<Bid>| match wanted {
             Some(terms) if terms == bid.terms => false,
             // It keeps our place just as well, so it is replaced when a request is due anyway.
-            Some(terms) if terms.access == bid.terms.access && bid.is_blocked() => {
+            Some(terms) if bid.is_blocked() && bid.speaks_for(terms.access) => {
+                if terms.access != bid.terms.access {
+                    // Others in line are admitted by the access that the store has for us.
+                    bid.hint(step.now);
+                }
                 bid.due() <= step.now
             }
             _ => !bid.expects_answer(step.now),
@@ -208,7 +212,7 @@ impl Entry {
     }
 
     /// Sends a release. If callers wait, the same request puts the process in line at `place`.
-    fn release(&mut self, release: Release, place: Place, step: &mut Step<'_>) {
+    fn release(&mut self, mut release: Release, place: Place, step: &mut Step<'_>) {
         let rejoins = self.queue.is_patient(step.now) && self.start_bid(place, step);
         let successor = self.bid.as_mut().filter(|_| rejoins).map(|bid| {
             bid.note_sent(true, step.now);
