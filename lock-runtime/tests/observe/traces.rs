@@ -150,9 +150,9 @@ async fn a_loss_that_only_the_release_finds_warns_too() {
 
 #[tokio::test(start_paused = true)]
 async fn the_watchdog_outlives_a_subscriber_that_panics() {
-    let locks = logged_locks();
+    let locks = logged_locks().manager();
     for _ in 0..2 {
-        let lock = locks.manager().lock("job").max_hold(SECOND);
+        let lock = locks.lock("job").max_hold(SECOND);
         let call = lock.run(|_| {
             PANIC_ONCE.set(true);
             std::future::pending::<()>()
