@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 /// place, and what a lost notice costs.
 pub(crate) const RESEND_AFTER: Duration = Duration::from_millis(500);
 
-/// Hints bring requests forward only while fewer than this went out in the last second.
-/// With the heartbeat that makes at most five in any second.
-const HINTED_PER_SECOND: usize = 4;
+/// The budget of requests in any second, heartbeats included.
+const PER_SECOND: usize = 5;
+const SECOND: Duration = Duration::from_secs(1);
 
 /// A hint that had to wait for the budget leaves this long for a fresh one to use it. A busy
 /// foreign lock is free only just after its notice, so a request at any other time is wasted.
@@ -16,14 +16,14 @@ const STALE_HINT_YIELDS: Duration = Duration::from_millis(150);
 
 pub(super) struct Pace {
     /// Oldest first.
-    recent: [Option<Instant>; HINTED_PER_SECOND],
+    recent: [Option<Instant>; PER_SECOND],
     due: Instant,
 }
 
 impl Pace {
     pub fn starting(due: Instant) -> Self {
         Self {
-            recent: [None; HINTED_PER_SECOND],
+            recent: [None; PER_SECOND],
             due,
         }
     }
@@ -34,13 +34,16 @@ impl Pace {
 
     pub fn sent(&mut self, now: Instant) {
         self.recent.rotate_left(1);
-        self.recent[HINTED_PER_SECOND - 1] = Some(now);
+        self.recent[PER_SECOND - 1] = Some(now);
         self.due = now + RESEND_AFTER;
     }
 
     /// Asks by `at` if the budget allows, since the lock may be free then.
     pub fn hint(&mut self, at: Instant) {
-        let allowed = self.recent[0].map_or(at, |oldest| oldest + Duration::from_secs(1));
+        let [oldest, next_oldest, ..] = self.recent;
+        let fits = oldest.map(|sent| sent + SECOND);
+        let heartbeat_after_it_fits = next_oldest.map(|sent| sent + (SECOND - RESEND_AFTER));
+        let allowed = fits.max(heartbeat_after_it_fits).unwrap_or(at);
         let at = if at < allowed {
             allowed + STALE_HINT_YIELDS
         } else {
@@ -64,12 +67,28 @@ mod tests {
         let start = Instant::now();
         let at = |ms| start + Duration::from_millis(ms);
         let mut pace = Pace::starting(start);
-        for ms in [0, 300, 600, 900] {
+        for ms in [0, 200, 400, 600, 900] {
             pace.sent(at(ms));
         }
         pace.hint(at(950));
         pace.hint(at(1040));
         assert_eq!(pace.due(), at(1040));
+    }
+
+    #[test]
+    fn under_a_storm_of_hints_four_requests_a_second_follow_one() {
+        let start = Instant::now();
+        let mut pace = Pace::starting(start);
+        let mut hinted = 0;
+        for now in (0..10_000).map(|ms| start + Duration::from_millis(ms)) {
+            let heartbeat = pace.due();
+            pace.hint(now);
+            if pace.due() <= now {
+                hinted += u32::from(now < heartbeat);
+                pace.sent(now);
+            }
+        }
+        assert_eq!(hinted, 40);
     }
 
     #[test]
@@ -89,9 +108,8 @@ mod tests {
                     sends.push(now);
                 }
             }
-            let second = Duration::from_secs(1);
             assert!(
-                sends.windows(6).all(|w| w[5] - w[0] >= second),
+                sends.windows(6).all(|w| w[5] - w[0] >= SECOND),
                 "seed {seed}"
             );
             assert!(
