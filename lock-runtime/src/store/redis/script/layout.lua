@@ -5,6 +5,10 @@ local now, match = clock(), string.match
 local CHAIN_FIELD = 'lr1:chain'
 local HOLDER, WAITER, KEEPER = 'h', 'w', 'k'
 
+local function is_ours(field)
+  return string.sub(field, 1, 4) == 'lr1:'
+end
+
 local function millis(span)
   return math.ceil(span / 1000)
 end
@@ -56,7 +60,7 @@ local function parse_lock(key, hash)
     if field == CHAIN_FIELD then
       lock.chain_began = tonumber(hash[i + 1])
     else
-      local entry = string.sub(field, 1, 4) == 'lr1:' and parse_entry(field, hash[i + 1])
+      local entry = is_ours(field) and parse_entry(field, hash[i + 1])
       if not entry then return nil end
       if entry.expires > now then
         lock.entries[field] = entry

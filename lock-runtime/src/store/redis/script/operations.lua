@@ -199,7 +199,7 @@ end
 local function read_cautiously(key)
   local field = from_hash(try('HRANDFIELD', key))
   if not field then return nil end
-  if string.sub(field, 1, 4) == 'lr1:' then return call('HGETALL', key) end
+  if is_ours(field) then return call('HGETALL', key) end
   return call('HLEN', key) == 1 and { field, '' } or nil
 end
 
