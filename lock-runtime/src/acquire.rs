@@ -8,11 +8,12 @@ use crate::frame::Frame;
 use crate::observe::Observation;
 use crate::options::{Terms, order_keys};
 use crate::store::{Access, Key, StoreError};
+use crate::table::OFFER_DOUBLINGS;
 use crate::ticket::{Failure, Ticket};
 use crate::{Held, Lock, LockError, LockGuard, LockManager, LossReason};
 
 /// By then an offer stands as long as it ever will, so a call whose wait is over gives up.
-const MOST_MISSED_OFFERS: u8 = 7;
+const MOST_MISSED_OFFERS: u8 = OFFER_DOUBLINGS + 1;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reentry {

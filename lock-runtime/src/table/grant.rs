@@ -17,6 +17,8 @@ const TURN_TIME: Duration = Duration::from_millis(10);
 /// How long a caller has to be polled and take its offer. It doubles with each offer missed,
 /// so that a caller on an overloaded runtime gets in at last.
 const OFFER_TIME: Duration = Duration::from_millis(100);
+/// Each offer that a caller missed doubles the time of its next, this often at most.
+pub(crate) const OFFER_DOUBLINGS: u8 = 6;
 
 /// How long a lost grant waits for its bodies to be dropped before the next caller gets a try.
 const WIND_DOWN: Duration = Duration::from_millis(50);
@@ -64,7 +66,7 @@ impl Grant {
             self.claim.site = ticket.site;
             self.lease.renew_by(step.now + OFFER_TIME);
         }
-        let until = step.now + OFFER_TIME * (1 << ticket.missed_offers.min(6));
+        let until = step.now + OFFER_TIME * (1 << ticket.missed_offers.min(OFFER_DOUBLINGS));
         self.stage = match self.stage {
             Stage::Offered { until: other } if !self.seats.is_empty() => Stage::Offered {
                 until: until.max(other),

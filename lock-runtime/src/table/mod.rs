@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub(crate) use entry::Entry;
-pub(crate) use grant::TURN_BODIES;
+pub(crate) use grant::{OFFER_DOUBLINGS, TURN_BODIES};
 pub(crate) use pace::RESEND_AFTER;
 
 use crate::LossReason;
