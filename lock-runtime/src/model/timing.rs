@@ -50,6 +50,12 @@ pub const CONFIRM_AFTER: Duration = ms(10);
 /// With less than this left, the waiter asks for a whole lease before it starts a body.
 pub const LEAST_HANDED_LIFE: Duration = ms(400);
 
+// A server that may have forgotten its locks.
+
+/// How long a manager takes no lock from a new server. A holder dials it again within a second,
+/// has half a second for the round trips that check its hold, and a second for its write to land.
+pub const GRACE_PERIOD: Duration = ms(2500);
+
 // Callers within one process.
 
 /// A turn ends after this many bodies or this long, so that other processes get theirs.

@@ -15,6 +15,7 @@ mod credentials;
 #[cfg(feature = "cli")]
 pub(crate) mod diagnosis;
 mod error;
+mod grace;
 mod identity;
 pub(crate) mod memory;
 mod message;
@@ -32,6 +33,7 @@ use async_trait::async_trait;
 pub use self::credentials::Credentials;
 pub(crate) use self::credentials::Provider;
 pub(crate) use self::error::{Delay, ErrorKind, StoreError};
+pub(crate) use self::grace::GracePeriod;
 pub(crate) use self::identity::{ClientId, Identity};
 pub(crate) use self::message::*;
 pub(crate) use self::settings::Settings;

@@ -189,13 +189,16 @@ impl Listener<'_> {
         Ok(())
     }
 
-    /// Whether a notice may grant `key`: the server's word still counts, and the hold could be
-    /// renewed. On a cluster, the key's primary need not be the one that passes the notice on.
+    /// Whether a notice may grant `key`: the server's word still counts, its grace period is over,
+    /// and the hold could be renewed. On a cluster, the key's primary need not be the one that
+    /// passes the notice on.
     fn may_grant(&self, key: &str) -> bool {
         let keys_primary = self.store.routes.borrow().primary_for(key).clone();
+        let keys_primary = self.store.primary(&keys_primary);
         !self.subscriber.server.is_superseded()
             && self.store.is_primary(&self.primary.endpoint.address)
-            && self.store.primary(&keys_primary).can_keep_holds()
+            && keys_primary.can_keep_holds()
+            && !keys_primary.endpoint.server().grace.is_running()
     }
 
     fn pass_on(&self, heard: Heard, own_channel: &str) {

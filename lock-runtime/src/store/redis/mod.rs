@@ -135,7 +135,12 @@ impl RedisStore {
         let mut primaries = self.primaries.lock();
         let is_there = |known: &&Arc<Primary>| known.endpoint.address == *address;
         primaries.iter().find(is_there).cloned().unwrap_or_else(|| {
-            let endpoint = Endpoint::new(address.clone(), self.dialer.clone());
+            let (address, dialer) = (address.clone(), self.dialer.clone());
+            // Connecting has made the manager's first primaries.
+            let endpoint = match self.deployment.get() {
+                Some(_) => Endpoint::replacement(address, dialer),
+                None => Endpoint::new(address, dialer),
+            };
             let primary = Primary::new(endpoint, &self.watchdog);
             primaries.push(primary.clone());
             primary

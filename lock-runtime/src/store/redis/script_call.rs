@@ -115,6 +115,18 @@ impl<'a> ScriptCall<'a> {
             Ok(connection) => connection,
             Err(fault) => return Outcome::Failed(fault),
         };
+        let held_back = connection.server.grace.hold_back(&mut self.requests);
+        if !held_back.is_empty() {
+            let doubt = |fault: StoreError| match self.repeated {
+                true => fault.perhaps_sent(),
+                false => fault,
+            };
+            let answer = |(request, reply): Answer| (request, reply.map_err(doubt));
+            respond(held_back.into_iter().map(answer).collect());
+            if self.requests.is_empty() {
+                return Outcome::Answered;
+            }
+        }
         // The address may have moved to a proxy since the batch was put together.
         if !connection.server.keeps_keys_together()
             && !self.store().is_cluster()

@@ -16,8 +16,8 @@ use super::dial::{Dialer, History, Stream};
 use super::greeting::Introduction;
 use super::{PING_AFTER, fault};
 use crate::model::LOG_TARGET;
-use crate::store::StoreError;
 use crate::store::redis::config::url::Address;
+use crate::store::{GracePeriod, StoreError};
 
 /// How long a slow reply counts as a sign that the server is slow.
 const SLOWNESS_LASTS: Duration = Duration::from_secs(10);
@@ -32,11 +32,14 @@ pub(crate) struct Endpoint {
     slowest_reply: Mutex<(Duration, Instant)>,
     abandoned: AtomicBool,
     is_proxy: AtomicBool,
+    /// It took over keys from another address, so even its first server is new to them.
+    is_replacement: bool,
 }
 
 /// One run of a server's process, as far as it can be told from another.
 pub(crate) struct Server {
     pub fingerprint: Option<String>,
+    pub grace: GracePeriod,
     met: Instant,
     superseded: AtomicBool,
     keeps_keys_together: AtomicBool,
@@ -45,15 +48,25 @@ pub(crate) struct Server {
 
 impl Endpoint {
     pub fn new(address: Address, dialer: Arc<Dialer>) -> Arc<Self> {
+        Self::open(address, dialer, false)
+    }
+
+    /// An address that has become a primary since the manager connected.
+    pub fn replacement(address: Address, dialer: Arc<Dialer>) -> Arc<Self> {
+        Self::open(address, dialer, true)
+    }
+
+    fn open(address: Address, dialer: Arc<Dialer>, is_replacement: bool) -> Arc<Self> {
         Arc::new(Self {
             address,
             dialer,
             history: History::default(),
             created: Instant::now(),
-            server: watch::Sender::new(Server::new(None)),
+            server: watch::Sender::new(Server::new(None, is_replacement)),
             slowest_reply: Mutex::new((Duration::ZERO, Instant::now())),
             abandoned: AtomicBool::new(false),
             is_proxy: AtomicBool::new(false),
+            is_replacement,
         })
     }
 
@@ -86,7 +99,7 @@ impl Endpoint {
                 outcome = Ok(current.clone());
             } else if is_first || dial_began >= current.met {
                 current.superseded.store(true, Ordering::SeqCst);
-                *current = Server::new(other.fingerprint);
+                *current = Server::new(other.fingerprint, self.is_replacement || !is_first);
                 (outcome, moved) = (Ok(current.clone()), !is_first);
                 return true;
             }
@@ -158,9 +171,13 @@ impl Endpoint {
 }
 
 impl Server {
-    fn new(fingerprint: Option<String>) -> Arc<Self> {
+    fn new(fingerprint: Option<String>, replaces_another: bool) -> Arc<Self> {
         Arc::new(Self {
             fingerprint,
+            grace: match replaces_another {
+                true => GracePeriod::starting_now(),
+                false => GracePeriod::default(),
+            },
             met: Instant::now(),
             superseded: AtomicBool::new(false),
             keeps_keys_together: AtomicBool::new(false),
@@ -229,7 +246,7 @@ mod tests {
 
     #[test]
     fn a_placement_counts_only_while_it_is_tested_again() {
-        let server = Server::new(None);
+        let server = Server::new(None, false);
         for _ in 0..3 {
             server.set_keeps_keys_together(true);
             server.age_placement();
