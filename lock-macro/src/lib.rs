@@ -19,7 +19,8 @@ use proc_macro::TokenStream;
 /// Runs a function under a lock that holds across processes.
 ///
 /// The lock is taken when the future is first polled and renewed while the body runs. It is
-/// released after the body and its arguments are dropped, on every way out.
+/// released after the body and its arguments are dropped, on every way out. If the body is cut
+/// short, the key first lingers for a second or more, so that a write on its way can land.
 ///
 /// ```
 /// use lock_runtime::{LockError, LockManager, distributed_lock};
@@ -49,11 +50,11 @@ use proc_macro::TokenStream;
 /// | `lease = "30s"` | the manager's | How long the lock outlives a dead holder. Unlike in Redisson, it leaves renewal on. |
 /// | `wait = "5s"` | `"0s"` | How long to wait for a busy lock, or `"forever"`. |
 /// | `renew = false` | `true` | Fixes the lease: the lock is lost when it ends. |
-/// | `max_hold = "2m"` | none | The lock is lost, and freed, this long after it was won. |
+/// | `max_hold = "2m"` | none | The lock is lost this long after it was won. |
 /// | `min_hold = "1m"` | none | The key stays taken at least this long, though the call returns. |
 /// | `on_lost = "finish"` | `"cancel"` | Lets the body run on after a loss, instead of dropping it. |
-/// | `on_cancel = "finish"` | `"release"` | If the caller drops the call, the body runs on in a task. With `"expire"` it is dropped, and the key stays taken for its lease. |
-/// | `reentrant = false` | `true` | A nested call on the same key is busy, instead of entering. |
+/// | `on_cancel = "finish"` | `"linger"` | If the caller drops the call, the body runs on in a task. Otherwise it is dropped, and the key stays taken for a while (`"linger"`), for its lease (`"expire"`), or not at all (`"release"`). |
+/// | `reentrant = false` | `true`, unless `blocking` | A nested call on the same key is busy, instead of entering. |
 /// | `blocking = true` | `false` | For a plain `fn`, which waits on its thread and needs no runtime. |
 /// | `guard = held` | none | Gives the body a `Held`, with the fencing token. |
 /// | `manager = self.locks` | scoped, else global | The `LockManager`, or a pointer to one. |

@@ -101,7 +101,7 @@ impl Options {
             "min_hold" => self.min_hold = Some(setting.time()?),
             "on_lost" => self.on_lost = Some(setting.variant(&["Cancel", "Finish"])?),
             "on_cancel" => {
-                self.on_cancel = Some(setting.variant(&["Release", "Finish", "Expire"])?)
+                self.on_cancel = Some(setting.variant(&["Linger", "Release", "Finish", "Expire"])?)
             }
             "reentrant" => self.reentrant = Some(setting.condition()?),
             "blocking" => self.blocking = setting.flag()?,

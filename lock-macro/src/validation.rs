@@ -215,16 +215,16 @@ fn check_conflicts(options: &Options) -> Result<()> {
 
 fn check_on_cancel(options: &Options, sig: &Signature) -> Result<()> {
     let on_cancel = options.given.iter().find(|name| *name == "on_cancel");
-    if let Some(on_cancel) = on_cancel.filter(|_| options.blocking) {
-        let message = "no caller can cancel a blocking function; remove `on_cancel`";
+    if let Some(on_cancel) = on_cancel.filter(|_| options.blocking && options.runs_to_end()) {
+        let message = "a blocking function always runs to its end; remove `on_cancel`";
         return Err(Error::new(on_cancel.span(), message));
     }
     match first_borrow(sig).filter(|_| options.runs_to_end()) {
         Some(borrow) => Err(Error::new_spanned(
             borrow,
             "with `on_cancel = \"finish\"` the body can outlive its caller, so it can't borrow; \
-             take this by value or in an `Arc` (`self: Arc<Self>`), or keep the borrow and protect \
-             the data with `on_cancel = \"expire\"` or `Held::fence`",
+             take this by value or in an `Arc` (`self: Arc<Self>`), or keep the borrow and remove \
+             `on_cancel`, so that the key of a dropped body lingers",
         )),
         None => Ok(()),
     }

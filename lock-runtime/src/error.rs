@@ -33,6 +33,9 @@ pub enum LockError {
         key: String,
         /// Who had it, or was next in line for it, when last seen.
         holder: Holder,
+        /// Whether the call would have re-entered that hold, had both calls been re-entrant.
+        #[doc(hidden)]
+        is_nested: bool,
     },
     /// The store could not be reached, did not answer in time, or refused the request; or the
     /// caller's runtime was too busy to take the lock.
@@ -158,6 +161,15 @@ impl fmt::Display for LockError {
             write!(f, "lock {key:?}: ")?;
         }
         match self {
+            Self::Busy {
+                holder,
+                is_nested: true,
+                ..
+            } => write!(
+                f,
+                "busy, held further up this call chain by {holder}; if that function calls this \
+                 one, write `reentrant = true` on both functions",
+            ),
             Self::Busy { holder, .. } => write!(f, "busy, held by {holder}"),
             Self::Unavailable { cause, .. } => WithSources(&**cause).fmt(f),
             Self::Lost {

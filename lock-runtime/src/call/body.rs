@@ -13,7 +13,7 @@ use pin_project_lite::pin_project;
 use super::chain::{self, Extension};
 use super::{Hold, HoldView, Reentry, Spec, acquire, acquire_blocking};
 use crate::error::LockError;
-use crate::model::{OnCancel, OnLost, Options};
+use crate::model::{OnLost, Options};
 use crate::store::Lane;
 
 /// One call's lock, or why it has none. It is empty until then, and under `when(false)`.
@@ -24,8 +24,8 @@ use crate::store::Lane;
 #[derive(Debug, Default)]
 pub struct Call {
     entry: OnceLock<Result<Entered, LockError>>,
-    /// Set while the body is being run, and left set if it returns or panics. So a call that is
-    /// dropped with its lock and without this flag was cancelled at one of the body's awaits.
+    /// Set while the body is being run, and left set if it returns or panics. So if a call ends
+    /// with its lock and without this flag, a drop or a loss has cut its body short at an await.
     is_running: AtomicBool,
 }
 
@@ -33,7 +33,6 @@ pub struct Call {
 struct Entered {
     hold: Hold,
     on_lost: OnLost,
-    on_cancel: Option<OnCancel>,
 }
 
 impl Entered {
@@ -41,7 +40,6 @@ impl Entered {
         Self {
             hold,
             on_lost: options.on_lost,
-            on_cancel: options.on_cancel,
         }
     }
 
@@ -142,6 +140,7 @@ impl Call {
 
     /// Releases the lock. An error is a refusal or a loss that the call must report.
     pub async fn finish(&mut self) -> Result<(), LockError> {
+        self.note_if_cut();
         match self.entry.get_mut() {
             None => Ok(()),
             Some(Err(error)) => Err(error.clone()),
@@ -163,20 +162,25 @@ impl Call {
 
     /// Releases the lock, and says whether the body had it to its end, whatever `on_lost` is.
     pub(crate) async fn finish_intact(&mut self) -> bool {
+        self.note_if_cut();
         match self.entry.get_mut() {
             Some(Ok(entered)) => entered.hold.release(Lane::Caller).await.is_ok(),
             _ => false,
+        }
+    }
+
+    fn note_if_cut(&mut self) {
+        if !*self.is_running.get_mut()
+            && let Some(Ok(entered)) = self.entry.get_mut()
+        {
+            entered.hold.cut_body();
         }
     }
 }
 
 impl Drop for Call {
     fn drop(&mut self) {
-        if !*self.is_running.get_mut()
-            && let Some(Ok(entered)) = self.entry.get_mut()
-        {
-            entered.hold.cancel(entered.on_cancel);
-        }
+        self.note_if_cut();
     }
 }
 
@@ -195,10 +199,10 @@ impl<F: Future> Future for Supervised<'_, F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let _in_chain = this.supervisor.call.resume();
         if this.supervisor.call.has_lost() {
             return Poll::Ready(None);
         }
+        let _in_chain = this.supervisor.call.resume();
         match this.body.poll(cx) {
             Poll::Ready(output) => Poll::Ready(Some(output)),
             Poll::Pending => this.supervisor.suspend(cx).map(|()| None),
@@ -215,7 +219,8 @@ struct Supervisor<'a> {
 impl Supervisor<'_> {
     /// Follows a poll that left the body waiting. Ready if the body must be given up instead.
     fn suspend(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let give_up = match self.call.entry.get() {
+        self.call.is_running.store(false, Relaxed);
+        match self.call.entry.get() {
             Some(Err(_)) => Poll::Ready(()),
             Some(Ok(entered)) => match entered.on_lost {
                 OnLost::Cancel => {
@@ -229,8 +234,6 @@ impl Supervisor<'_> {
             },
             // It still waits for its lock, or skips it.
             None => Poll::Pending,
-        };
-        self.call.is_running.store(give_up.is_ready(), Relaxed);
-        give_up
+        }
     }
 }

@@ -11,7 +11,7 @@ use super::key_use::KeyUse;
 use super::observe::Observation;
 use crate::engine::{Engine, Handle, Ticket};
 use crate::error::{LockError, LossReason};
-use crate::model::OnCancel;
+use crate::model::{Moment, StartedBody};
 use crate::store::Lane;
 
 /// One for each key of a call. Most calls have one key.
@@ -22,20 +22,29 @@ pub(super) type PerKey<T> = SmallVec<[Arc<T>; 1]>;
 pub(crate) struct Hold {
     pub(super) uses: PerKey<KeyUse>,
     pub view: HoldView,
+    /// Until it has ended or was cut short.
+    body: Option<StartedBody>,
     observation: Option<Observation>,
 }
 
 impl Hold {
-    pub(super) fn new(uses: PerKey<KeyUse>, view: HoldView, observation: Observation) -> Self {
+    pub(super) fn new(
+        uses: PerKey<KeyUse>,
+        view: HoldView,
+        body: StartedBody,
+        observation: Observation,
+    ) -> Self {
         Self {
             uses,
             view,
+            body: Some(body),
             observation: Some(observation),
         }
     }
 
     /// Releases the keys and awaits the store's answer. An error is a loss.
     pub async fn release(&mut self, via: Lane) -> Result<(), LockError> {
+        self.finish_body();
         self.uses.drain(..).for_each(|key_use| key_use.close(via));
         // Where the store has been silent for a whole lease, there is no point in waiting for it.
         let unreachable = matches!(
@@ -57,20 +66,38 @@ impl Hold {
             return block_on(self.release(Lane::Cleanup));
         }
         // Only a runtime can send the release now, and it may need this very thread to do so.
+        self.finish_body();
         self.uses.clear();
         self.observe_end().map_or(Ok(()), Err)
     }
 
-    /// Comes before the drop of a hold whose work was cut short, and may still be on its way.
-    pub fn cancel(&mut self, on_cancel: Option<OnCancel>) {
-        if on_cancel == Some(OnCancel::Expire) {
-            (self.view.tickets.iter()).for_each(|ticket| ticket.keep_until_expiry());
+    /// Notes that the body has reached its end, unless it was cut short before.
+    pub fn finish_body(&mut self) {
+        if let Some((body, now)) = self.take_body() {
+            body.finish(now);
+        }
+    }
+
+    /// Comes before the release or drop of a hold whose body was cut short, and may have a write on
+    /// its way. After the body's end it does nothing.
+    pub fn cut_body(&mut self) {
+        let Some((body, now)) = self.take_body() else {
+            return;
+        };
+        for key_use in &self.uses {
+            key_use.ticket.cut(&body, key_use.is_nested(), now);
         }
         if self.view.loss().is_none()
             && let Some(observation) = self.observation.take()
         {
-            observation.body_dropped(on_cancel);
+            observation.body_dropped();
         }
+    }
+
+    /// Gives nothing in the child of a fork, where the times of bodies may be locked for ever.
+    fn take_body(&mut self) -> Option<(StartedBody, Moment)> {
+        let engine = self.view.engine.as_ref().filter(|it| !it.is_forked())?;
+        Some((self.body.take()?, engine.clock.now()))
     }
 
     fn observe_end(&mut self) -> Option<LockError> {

@@ -14,7 +14,7 @@ use crate::store::Lane;
 pub(crate) struct KeyUse {
     pub manager: Handle,
     pub ticket: Arc<Ticket>,
-    /// False under `reentrant = false`.
+    /// Whether its call is re-entrant.
     pub admits_nested: bool,
     origin: Origin,
     /// Lets in one at a time of the calls that are nested directly in this one.
@@ -58,7 +58,7 @@ impl KeyUse {
         })
     }
 
-    fn nested_calls_exclude_each_other(&self) -> bool {
+    pub fn nested_calls_exclude_each_other(&self) -> bool {
         self.ticket.terms.access != Access::Read
     }
 

@@ -1,21 +1,19 @@
 //! Spans, events and metrics. docs/observability.md lists them.
 
-use std::collections::HashSet;
-use std::sync::LazyLock;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tracing::{Span, debug, debug_span, warn};
 
 use crate::engine::Clock;
 use crate::error::LockError;
-use crate::model::{LOG_TARGET, Moment, OnCancel, Site};
+use crate::model::{LOG_TARGET, Moment, Site};
 
 /// One call, from asking for its lock to giving it up.
 ///
 /// Its spans are never entered, so that `Span::current()` in a body is still the body's own.
 #[derive(Debug)]
 pub(crate) struct Observation {
+    #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
     label: Label,
     clock: Clock,
     span: Span,
@@ -24,9 +22,10 @@ pub(crate) struct Observation {
 }
 
 /// What metrics are grouped by. Unlike keys, there are only so many.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct Label {
     pub site: Site,
+    #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
     pub template: Option<&'static str>,
 }
 
@@ -82,21 +81,10 @@ impl Observation {
         }
     }
 
-    pub fn body_dropped(mut self, on_cancel: Option<OnCancel>) {
-        static WARNED: LazyLock<Mutex<HashSet<Label>>> = LazyLock::new(Mutex::default);
-
+    pub fn body_dropped(mut self) {
         self.end_stage(Stage::Ended);
         debug!(target: LOG_TARGET, parent: &self.span, held = ?self.elapsed(), "call dropped with its lock");
         self.count("dropped");
-        if on_cancel.is_none() && WARNED.lock().insert(self.label) {
-            warn!(
-                target: LOG_TARGET, function = %self.label.site,
-                "a locked body was dropped at an await and its lock released, so the next holder \
-                 may miss a write that is still on its way; begin the transaction with \
-                 `Held::fence`, or set on_cancel to \"finish\" (`run_to_end`) or \"expire\", or to \
-                 \"release\" if this is safe",
-            );
-        }
     }
 
     /// Reading the clock is a fair share of a local pass, so it is left to whoever wants the figure.

@@ -20,8 +20,8 @@ use tokio::sync::Notify;
 pub(crate) use self::clock::Clock;
 pub(crate) use self::handle::{Config, Handle};
 pub(crate) use self::table::ticket::{Failure, Ticket};
-use self::table::{Effects, KeyState, Step, Table};
-use crate::model::{Holder, Moment};
+use self::table::{Effects, KeyState, Owners, Step, Table};
+use crate::model::{BodyTimes, Holder, Moment};
 use crate::store::{Answer, ClientId, Identity, Key, Lane, Notice, Owner, Store};
 
 /// The most keys that are handled in one hold of the table's lock.
@@ -30,6 +30,7 @@ const CHUNK: usize = 256;
 pub(crate) struct Engine {
     pub clock: Clock,
     pub store: Arc<dyn Store>,
+    pub body_times: BodyTimes,
     identity: Identity,
     state: Mutex<State>,
     lanes: Mutex<lane::Lanes>,
@@ -69,11 +70,13 @@ impl Engine {
             identity.clone(),
             request_timeout,
             store.hands_over(),
+            Owners::new(),
             clock.now(),
         );
         Arc::new(Self {
             clock,
             store,
+            body_times: BodyTimes::default(),
             identity,
             state: Mutex::new(State {
                 table,
@@ -153,8 +156,11 @@ impl Engine {
     fn noticed(self: &Arc<Self>, notice: Notice) {
         match notice {
             Notice::Key(key, hint) => {
-                self.update(&key, Lane::Cleanup, |key_state, step| {
-                    key_state.hinted(hint, step)
+                self.change(Lane::Cleanup, |state, now, effects| {
+                    // As for a late answer.
+                    if !state.is_finished() {
+                        (state.table).update(&key, now, effects, |it, step| it.hinted(hint, step));
+                    }
                 });
             }
             Notice::Reconnected => self.update_all(KeyState::reconnected),

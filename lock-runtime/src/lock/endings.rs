@@ -46,7 +46,7 @@ impl Lock {
     /// # Cancel safety
     ///
     /// Dropping the future drops the body, and then does with the lock as
-    /// [`on_cancel`](Self::on_cancel) says: by default it is released in the background.
+    /// [`on_cancel`](Self::on_cancel) says: by default the key lingers for a while.
     pub async fn run<F, Fut>(self, body: F) -> Result<Fut::Output, LockError>
     where
         F: FnOnce(Held) -> Fut,
@@ -121,7 +121,8 @@ impl Lock {
     }
 
     /// [`run`](Self::run) for code that is not async. It needs no runtime, and inside one it
-    /// blocks the thread. Locked calls further down the thread's stack re-enter the hold.
+    /// blocks the thread. Locked calls further down the thread's stack re-enter the hold only
+    /// under [`reentrant(true)`](Self::reentrant).
     ///
     /// ```
     /// let locks = lock_runtime::LockManager::in_memory();

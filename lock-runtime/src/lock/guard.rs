@@ -18,7 +18,8 @@ use crate::store::Lane;
 pub struct LockGuard {
     hold: Hold,
     held: Held,
-    on_drop: OnCancel,
+    /// A drop is a guard's usual end, unless it has asked for its key to be kept.
+    is_cut_by_drop: bool,
 }
 
 impl LockGuard {
@@ -26,7 +27,7 @@ impl LockGuard {
         Self {
             held: Held(hold.view.clone()),
             hold,
-            on_drop: on_cancel.unwrap_or_default(),
+            is_cut_by_drop: on_cancel.is_some_and(|it| it != OnCancel::Release),
         }
     }
 
@@ -62,7 +63,7 @@ impl LockGuard {
     ///
     /// The lock is released even if the future is dropped, polled or not.
     pub fn release(mut self) -> impl Future<Output = Result<(), LockError>> {
-        self.on_drop = OnCancel::Release;
+        self.hold.finish_body();
         async move { self.hold.release(Lane::Caller).await }
     }
 
@@ -73,15 +74,15 @@ impl LockGuard {
     ///
     /// As for [`release`](Self::release).
     pub fn release_blocking(mut self) -> Result<(), LockError> {
-        self.on_drop = OnCancel::Release;
         self.hold.release_blocking()
     }
 }
 
 impl Drop for LockGuard {
     fn drop(&mut self) {
-        if self.on_drop == OnCancel::Expire {
-            self.hold.cancel(Some(OnCancel::Expire));
+        match self.is_cut_by_drop {
+            true => self.hold.cut_body(),
+            false => self.hold.finish_body(),
         }
     }
 }

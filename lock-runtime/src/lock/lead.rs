@@ -47,7 +47,7 @@ impl Lock {
     ///
     /// # Cancel safety
     ///
-    /// As for [`run`](Self::run).
+    /// As for [`run`](Self::run). A term that is cut short lingers for 1 s.
     pub async fn lead<F, Fut>(self, mut body: F) -> Result<Fut::Output, LockError>
     where
         F: FnMut(Held) -> Fut,
@@ -55,6 +55,7 @@ impl Lock {
     {
         self.check_leadable()?;
         let mut candidate = self.wait_forever();
+        candidate.0.options.is_term = true;
         loop {
             let mut call = candidate.win_term().await?;
             let next_try = Instant::now() + FIRST_PAUSE;

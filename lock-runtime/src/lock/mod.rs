@@ -77,7 +77,8 @@ impl Lock {
         self
     }
 
-    /// The lock is lost, and freed, this long after it was won, so that a stuck body can't keep it.
+    /// The lock is lost this long after it was won, so that a stuck body can't keep it. The key is
+    /// then freed as [`on_cancel`](Self::on_cancel) says.
     pub fn max_hold(mut self, max_hold: Duration) -> Self {
         self.0.options.max_hold = Some(max_hold);
         self
@@ -96,19 +97,23 @@ impl Lock {
         self
     }
 
-    /// What happens to the lock when the future of [`run`](Self::run) is dropped after its body
-    /// has started, or when a guard is dropped without a [`release`](LockGuard::release).
-    /// To let the body go on instead, end with [`run_to_end`](Self::run_to_end).
+    /// What happens to the lock when a body that has started is cut short. By default the key
+    /// lingers. To let a dropped body go on instead, end with [`run_to_end`](Self::run_to_end).
+    ///
+    /// A guard that is dropped without a [`release`](LockGuard::release) counts as cut short only
+    /// if this option is given.
     pub fn on_cancel(mut self, on_cancel: OnCancel) -> Self {
         self.0.options.on_cancel = Some(on_cancel);
         self
     }
 
     /// With `false` the call never enters a hold of its call chain, and lets no nested call into
-    /// its own: either is busy at once. It is for a body that runs other people's jobs on its
-    /// thread, as rayon's work stealing does, since those look like nested calls.
+    /// its own: either is busy at once.
+    ///
+    /// The default is `true`, but `false` for [`run_blocking`](Self::run_blocking). Such a body may
+    /// run other people's jobs on its thread, as under rayon, and those look like nested calls.
     pub fn reentrant(mut self, reentrant: bool) -> Self {
-        self.0.options.bars_reentry = !reentrant;
+        self.0.options.reentrant = Some(reentrant);
         self
     }
 

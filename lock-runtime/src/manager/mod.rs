@@ -100,8 +100,8 @@ impl LockManager {
     }
 
     /// Refuses new calls, ends the waiting ones, and gives running bodies `grace` to finish.
-    /// The rest lose their locks. It returns when every lock is released, or a request timeout
-    /// later if the store doesn't answer.
+    /// The rest lose their locks, and their keys [linger](crate::OnCancel::Linger). It returns when
+    /// the store has been told of every lock, or a request timeout later if it doesn't answer.
     ///
     /// # Cancel safety
     ///

@@ -42,8 +42,16 @@ pub(crate) struct Process {
     pub note: Option<Arc<str>>,
     pub access: Access,
     pub since: SystemTime,
-    /// It has ended, and the key is kept for its `min_hold`, or left to expire by its `on_cancel`.
-    pub is_keeper: bool,
+    pub standing: Standing,
+}
+
+/// Whether a call goes on, and if not, why it still has its key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Standing {
+    Active,
+    /// The key is kept for its `min_hold`, or left to expire by its `on_cancel`.
+    Kept,
+    Lingering,
 }
 
 impl Holder {
@@ -96,10 +104,16 @@ impl Holder {
         self.process()?.note.as_deref()
     }
 
-    /// Whether it has ended, and the key is only kept for the rest of its `min_hold`, or left to
-    /// [expire](crate::OnCancel::Expire).
+    /// Whether it has ended, and the key only [lingers](Self::is_lingering), is kept for the rest
+    /// of its `min_hold`, or is left to [expire](crate::OnCancel::Expire).
     pub fn has_ended(&self) -> bool {
-        self.process().is_some_and(|process| process.is_keeper)
+        (self.process()).is_some_and(|process| process.standing != Standing::Active)
+    }
+
+    /// Whether its body was cut short, and the key [lingers](crate::OnCancel::Linger) in case a
+    /// write is still on its way.
+    pub fn is_lingering(&self) -> bool {
+        (self.process()).is_some_and(|process| process.standing == Standing::Lingering)
     }
 
     /// When it won the lock or began to wait, by the server's clock.
@@ -149,11 +163,14 @@ impl fmt::Display for Process {
         if let Some(note) = &self.note {
             write!(f, ", note {note:?}")?;
         }
-        if self.is_keeper {
-            f.write_str(
-                ", which has ended; the key is kept for its minimum hold, or left to expire",
-            )?;
-        }
-        Ok(())
+        f.write_str(match self.standing {
+            Standing::Active => "",
+            Standing::Kept => {
+                ", which has ended; the key is kept for its minimum hold, or left to expire"
+            }
+            Standing::Lingering => {
+                ", which was cut short; the key lingers in case a write is still on its way"
+            }
+        })
     }
 }

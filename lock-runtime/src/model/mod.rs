@@ -1,13 +1,15 @@
 //! The values that every layer shares: a call's options, a holder's details, and the timing.
 
 mod holder;
+mod linger;
 mod moment;
 mod options;
 mod site;
 pub(crate) mod timing;
 
-pub(crate) use holder::Process;
 pub use holder::{Holder, LockInfo};
+pub(crate) use holder::{Process, Standing};
+pub(crate) use linger::{Aftermath, BodyTimes, StartedBody};
 pub(crate) use moment::Moment;
 pub(crate) use options::{Access, MAX_LEASE, Options, Terms, check_key, check_lease, order_keys};
 pub use options::{Mode, OnCancel, OnLost};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use humantime::format_duration;
 
-use super::timing::WAITER_LIFE;
+use super::timing::HANDED_LEASE;
 
 const MIN_LEASE: Duration = Duration::from_millis(100);
 pub(crate) const MAX_LEASE: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -36,14 +36,22 @@ pub enum OnLost {
     Finish,
 }
 
-/// What happens to the lock when the caller drops a call whose body has started, or a guard.
+/// What happens to the lock when a body that has started is cut short: its caller drops the call,
+/// or it reaches `max_hold` or the end of a shutdown's grace.
 ///
-/// The attribute's third choice, `"finish"`, is [`Lock::run_to_end`](crate::Lock::run_to_end).
+/// The attribute's fourth choice, `"finish"`, is [`Lock::run_to_end`](crate::Lock::run_to_end).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
 #[non_exhaustive]
 pub enum OnCancel {
-    /// The key is freed at once, even if a write that the body sent is still on its way.
+    /// The key stays taken for a while, so that a write which the body has sent lands before the
+    /// next holder reads. A reader's key is freed at once.
+    ///
+    /// The time is four times as long as the body ran, or as the longest recent body of its
+    /// function. It is at least 1 s, or 5 s until the function has finished a body, and at most
+    /// 30 s and the lease. A leader's term lingers for 1 s.
     #[default]
+    Linger,
+    /// The key is freed at once, even if a write that the body sent is still on its way.
     Release,
     /// The key stays taken until its lease ends, as if the process had died.
     Expire,
@@ -78,9 +86,12 @@ pub(crate) struct Options {
     pub max_hold: Option<Duration>,
     pub min_hold: Duration,
     pub on_lost: OnLost,
-    /// `None` releases too, but warns that the caller has made no choice.
+    /// With `None` a body lingers, but a guard that is dropped releases.
     pub on_cancel: Option<OnCancel>,
-    pub bars_reentry: bool,
+    /// With `None` only a blocking body bars re-entry.
+    pub reentrant: Option<bool>,
+    /// The body is a leader's term, whose length says nothing of how long its writes take.
+    pub is_term: bool,
     pub mode: Option<Mode>,
     pub permits: Option<u32>,
     pub skip: bool,
@@ -149,9 +160,10 @@ impl Terms {
             && self.min_hold.is_zero()
     }
 
-    /// Whether the hold can begin with the short life of a waiter's entry, and be renewed later.
+    /// Whether another process's release may grant the hold, with no further request of ours.
     pub fn takes_hand_over(&self) -> bool {
-        self.renew && self.min_hold.is_zero() && self.lease >= WAITER_LIFE
+        let [shortest, longest] = HANDED_LEASE;
+        self.renew && self.min_hold.is_zero() && (shortest..=longest).contains(&self.lease)
     }
 
     /// How long the key must last from the acquire, should the holder die at once.

@@ -32,9 +32,11 @@ pub const CLOCK_SLACK: Duration = ms(2);
 
 // A lease.
 
-/// The holder trusts it for less than its length, by this share and this time. They allow for
-/// clocks that run at different rates, and let the timer that signals a loss be late.
-pub const MARGIN_DIVISOR: u32 = 100;
+/// The holder trusts it for less than its length, by a share and this time. They allow for clocks
+/// that run at different rates, and let the timer that signals a loss be late. A renewed lease has
+/// the larger share, so that the write of a body that an outage cancels has time to land.
+pub const FIXED_MARGIN_DIVISOR: u32 = 100;
+pub const RENEWED_MARGIN_DIVISOR: u32 = 10;
 pub const LEAST_MARGIN: Duration = ms(10);
 /// The least and the most that a renewal's answer is awaited before another connection is tried.
 pub const RENEWAL_PATIENCE: [Duration; 2] = [ms(25), ms(1000)];
@@ -43,12 +45,24 @@ pub const RENEWAL_PAUSE: [Duration; 2] = [ms(10), ms(500)];
 /// Renewals are brought forward by up to this, so that many share a request.
 pub const RENEWAL_GRID: Duration = ms(100);
 
-// A hold that a release handed over, which lasts only as long as the waiter's entry would have.
+/// The shortest and the longest lease that a release hands over. A shorter one would be due for
+/// renewal as its body starts, and a longer one costs too much if its waiter's host has vanished.
+pub const HANDED_LEASE: [Duration; 2] = [ms(4000), ms(60_000)];
 
-/// Its first renewal goes after this long, so a short body needs none.
-pub const CONFIRM_AFTER: Duration = ms(10);
-/// With less than this left, the waiter asks for a whole lease before it starts a body.
-pub const LEAST_HANDED_LIFE: Duration = ms(400);
+// A body that is cut short, and may have a write on its way.
+
+/// Its key lingers this many times as long as it ran, or as its function's longest recent body.
+pub const LINGER_FACTOR: u32 = 4;
+/// The least and the most. The least covers two lost packets.
+pub const LINGER: [Duration; 2] = [ms(1000), ms(30_000)];
+/// The least while nothing shows how long the function's bodies take.
+pub const FIRST_LINGER: Duration = ms(5000);
+/// A body counts as recent until this many more have finished and this long has passed, and at
+/// most for twice that.
+pub const RECENT_BODIES: u32 = 32;
+pub const RECENT_TIME: Duration = ms(20_000);
+/// For how long after it meets a linger a process serves the key's newest caller first.
+pub const NEWEST_FIRST: Duration = ms(10_000);
 
 // A server that may have forgotten its locks.
 
@@ -95,14 +109,8 @@ const fn fits(part: Duration, whole: Duration) -> bool {
 const _: () = assert!(fits(HEARTBEAT.saturating_mul(2), WAITER_LIFE));
 // Heartbeats leave room in the rate limit for requests that follow a notice.
 const _: () = assert!(fits(ms(2000 / REQUESTS_PER_SECOND as u64), HEARTBEAT));
-// A hand-over is usable at any time between two heartbeats.
-const _: () = assert!(fits(
-    HEARTBEAT.saturating_add(LEAST_HANDED_LIFE),
-    WAITER_LIFE
-));
-// It outlasts the offer to its caller, and leaves time for its first renewal to be repeated.
-const _: () = assert!(fits(OFFER_TIME.saturating_mul(2), LEAST_HANDED_LIFE));
-const _: () = assert!(fits(CONFIRM_AFTER.saturating_mul(10), LEAST_HANDED_LIFE));
+// A lease that is handed over is not yet due for renewal.
+const _: () = assert!(fits(WAITER_LIFE.saturating_mul(3), HANDED_LEASE[0]));
 // A pause is over before the next heartbeat, and a turn before a chain.
 const _: () = assert!(fits(COURTEOUS_PAUSE.saturating_add(HEAD_START), HEARTBEAT));
 const _: () = assert!(fits(TURN_TIME, COURTEOUS_CHAIN));

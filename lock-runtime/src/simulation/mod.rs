@@ -2,6 +2,7 @@
 //!
 //! `SIMULATION_SEEDS=0..10000` runs those seeds; a failure names its own.
 
+mod ledger;
 mod network;
 mod referee;
 
@@ -17,15 +18,32 @@ use self::network::{Network, Traffic};
 use self::referee::{EXPIRING, EXPIRING_LEASE, JOB, JOB_MIN_HOLD, Referee};
 use crate::engine::{Clock, Config};
 use crate::model::Access;
+use crate::model::timing::{FIRST_LINGER, HANDED_LEASE};
 use crate::store::memory::MemoryServer;
 use crate::store::record::Neighbours;
+use crate::store::{Answer, Request, StoreError};
 use crate::{Held, LockError, LockManager, LossReason, Mode, OnCancel};
 
 const STORM: Duration = ms(8000);
-const LEASES: [Duration; 3] = [ms(300), ms(1500), ms(1500)];
+const LEASES: [Duration; 4] = [ms(300), ms(1500), HANDED_LEASE[0], HANDED_LEASE[0]];
 
 const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
+}
+
+fn in_paused_time<F: Future>(work: F) -> F::Output {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+    runtime.block_on(work)
+}
+
+fn all_fail(batch: &[Request], fault: &StoreError) -> Vec<Answer> {
+    let failed = |request: &Request| (request.clone(), Err(fault.clone()));
+    batch.iter().map(failed).collect()
+}
+
+fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
+    choices[random.usize(..choices.len())]
 }
 
 #[test]
@@ -33,9 +51,7 @@ fn promises_hold_under_random_faults() {
     let (mut bodies, mut losses) = (0, 0);
     let mut traffic = Traffic::default();
     each_seed("SIMULATION_SEEDS", 0..100, |seed| {
-        let mut runtime = tokio::runtime::Builder::new_current_thread();
-        let runtime = runtime.enable_time().start_paused(true).build().unwrap();
-        let tally = runtime.block_on(simulate(seed, &mut traffic));
+        let tally = in_paused_time(simulate(seed, &mut traffic));
         (bodies, losses) = (bodies + tally.0, losses + tally.1);
     });
     println!("{bodies} bodies, {losses} of them lost to faults; {traffic:?}");
@@ -87,7 +103,12 @@ async fn simulate(seed: u64, traffic: &mut Traffic) -> (usize, usize) {
     let losses = losses.sum();
 
     // A request that ran after we gave up on it may keep a key for one lease.
-    sleep(if calm { EXPIRING_LEASE * 2 } else { ms(12_000) }).await;
+    sleep(if calm {
+        FIRST_LINGER + ms(1)
+    } else {
+        ms(12_000)
+    })
+    .await;
     for (locks, _) in &processes {
         assert_eq!(locks.engine().keys_in_use(), Vec::<Arc<str>>::new());
     }
@@ -160,6 +181,8 @@ impl Caller {
         let lock = self.locks.lock_all(keys);
         let lock = match keys {
             [EXPIRING] => lock.lease(EXPIRING_LEASE).on_cancel(OnCancel::Expire),
+            // A key that lingers sees few races.
+            _ if self.random.u8(..4) > 0 => lock.lease(lease).on_cancel(OnCancel::Release),
             _ => lock.lease(lease),
         };
         let lock = lock.wait(ms(self.pick(&[0, 50, 1000, 3000])));
@@ -169,15 +192,17 @@ impl Caller {
             Access::Read => lock.mode(Mode::Read),
             Access::Permit(permits) => lock.permits(permits),
         };
+        let runs_to_end = keys != [EXPIRING] && self.random.u8(..6) == 0;
         let lock = match self.random.u8(..16) {
             0 => lock.renew(false),
+            // That would keep the key for its lease, which a calm run takes for a leak.
+            1 if runs_to_end && self.calm => lock,
             1 => lock.max_hold(JOB_MIN_HOLD),
             _ => lock,
         };
         let (steps, step) = (self.random.u8(..4), ms(self.pick(&[0, 1, 1, 1, 20, 250])));
         let nested = (self.random.u8(..8) == 0).then(|| lock.clone());
         let referee = self.referee.clone();
-        let runs_to_end = keys != [EXPIRING] && self.random.u8(..6) == 0;
         let body = move |held: Held| async move {
             let mut body = referee.enter(keys, access, &held, runs_to_end);
             for _ in 0..steps {
@@ -198,6 +223,6 @@ impl Caller {
     }
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.random.usize(..choices.len())]
+        pick(&mut self.random, choices)
     }
 }

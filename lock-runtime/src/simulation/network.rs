@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::ms;
+use super::{all_fail, ms};
 use crate::engine::Config;
 use crate::model::timing::WAITER_LIFE;
 use crate::store::{
@@ -23,7 +23,7 @@ use crate::store::{
 #[derive(Debug, Default)]
 pub(super) struct Traffic {
     pub hand_overs: usize,
-    /// Those whose notice took longer than the hold could last.
+    /// Those whose notice took longer than the waiter's entry would have lasted.
     pub stalled_hand_overs: usize,
     pub pauses: usize,
 }
@@ -158,10 +158,7 @@ impl Store for Network {
 #[async_trait]
 impl Session for Arc<Network> {
     async fn execute(&self, batch: Vec<Request>, answer: &(dyn Fn(Vec<Answer>) + Sync)) {
-        let fail = |fault: StoreError| {
-            let failed = |request: &Request| (request.clone(), Err(fault.clone()));
-            batch.iter().map(failed).collect()
-        };
+        let fail = |fault: StoreError| all_fail(&batch, &fault);
         if self.strikes() {
             return answer(fail(StoreError::rejected("refused").unsent()));
         }

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use super::Claim;
-use crate::model::{Holder, Process};
+use crate::model::{Holder, Process, Standing};
 
 /// The random number that tells a manager from all others.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -40,7 +40,7 @@ impl Identity {
             note: claim.note.clone(),
             access: claim.access,
             since: SystemTime::UNIX_EPOCH + Duration::from_micros(since),
-            is_keeper: false,
+            standing: Standing::Active,
         })
     }
 }

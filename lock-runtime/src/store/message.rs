@@ -9,13 +9,13 @@ use crate::model::{Access, Holder, LockInfo, Moment, Site};
 /// A key as the store sees it, prefix included.
 pub(crate) type Key = Arc<str>;
 
-/// Names one try for a lock and the hold that it wins. Unique within a manager, and never used
-/// again once its release is queued.
+/// Names one try for a lock and the hold that it wins. A manager makes a new one for each try, and
+/// asks for nothing more in its name once its release is queued.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Owner(pub u64);
 
 impl Owner {
-    /// Managers count from 1.
+    /// No manager uses it.
     pub const NONE: Self = Self(0);
 }
 
@@ -45,7 +45,30 @@ pub(crate) struct Claim {
 pub(crate) struct InLine {
     pub place: Place,
     /// Given by a waiter that can take a hand-over.
-    pub request: Option<RequestNumber>,
+    pub hand_over: Option<HandOver>,
+}
+
+/// What a release needs in order to grant the lock to a waiter.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct HandOver {
+    pub request: RequestNumber,
+    pub lease: Duration,
+}
+
+/// How long a key stays taken after its release: until the last of these is over.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Keep {
+    /// Counted from the grant.
+    pub min_hold: Duration,
+    /// Counted from when the store runs the release.
+    pub linger: Duration,
+    pub rest_of_lease: bool,
+}
+
+impl Keep {
+    pub fn is_nothing(self) -> bool {
+        self == Self::default()
+    }
 }
 
 /// The claim that a process puts in line as it releases.
@@ -86,12 +109,10 @@ pub(crate) enum Op {
     /// Ends the owner's hold or its place in line, and puts `successor` in line in the same step.
     Release {
         owner: Owner,
-        min_hold: Duration,
-        /// The key also stays taken until the hold would have expired. `min_hold` is then not zero.
-        keeps_lease: bool,
+        keep: Keep,
         successor: Option<Box<Successor>>,
-        /// The owner had the key alone for less than `COURTEOUS_CHAIN`, and there is no `min_hold`
-        /// and no successor. A store may remove such an entry unread.
+        /// The owner had the key alone for less than `COURTEOUS_CHAIN`, and there is nothing to
+        /// keep and no successor. A store may remove such an entry unread.
         brief: bool,
     },
     Inspect,
@@ -159,7 +180,7 @@ pub(crate) enum Notice {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Hint {
-    /// The lock was handed to this waiter, for `WAITER_LIFE` from its request of that number.
+    /// The lock was handed to this waiter, for its lease from its request of that number.
     Granted {
         owner: Owner,
         request: RequestNumber,

@@ -65,7 +65,8 @@ pub(crate) trait Store: Send + Sync {
         Ok(())
     }
 
-    /// Whether a notice may grant a lock. Not where a grant needs more than the release's write.
+    /// Whether a notice may grant a lock. Not where a grant needs more than the release's write,
+    /// nor where the store can't tell that a waiter's process is alive.
     fn hands_over(&self) -> bool {
         true
     }

@@ -70,9 +70,9 @@ pub(super) fn list(
         if lock.holders.is_empty() {
             rows.push(row("-".into(), "(changing hands)".into()));
         }
-        rows.extend(lock.holders.iter().map(|who| match who.has_ended() {
-            true => row("kept".into(), who.to_string()),
-            false => row(mode(who), who.to_string()),
+        rows.extend(lock.holders.iter().map(|who| {
+            let mode = after_end(who).map_or_else(|| mode(who), String::from);
+            row(mode, who.to_string())
         }));
     }
     table(&rows)
@@ -93,7 +93,7 @@ pub(super) fn inspection(
     let mut rows = vec![["key".into(), escaped(key)], ["ttl".into(), ttl(lock)]];
     for (role, group) in [("holder", &lock.holders), ("waiter", &lock.waiters)] {
         rows.extend(group.iter().map(|who| {
-            let role = if who.has_ended() { "kept" } else { role };
+            let role = after_end(who).unwrap_or(role);
             [role.into(), format!("{}: {who}", mode(who))]
         }));
     }
@@ -122,6 +122,16 @@ fn ttl(lock: &LockInfo) -> String {
         Some(ttl) if ttl < Duration::from_secs(60) => format!("{:.1}s", ttl.as_secs_f64()),
         Some(ttl) => humantime::format_duration(Duration::from_secs(ttl.as_secs())).to_string(),
     }
+}
+
+/// Why a holder that has ended still has its key.
+fn after_end(holder: &Holder) -> Option<&'static str> {
+    let why = if holder.is_lingering() {
+        "lingers"
+    } else {
+        "kept"
+    };
+    holder.has_ended().then_some(why)
 }
 
 fn mode(holder: &Holder) -> String {
@@ -158,6 +168,7 @@ fn holder_json(holder: &Holder) -> Value {
         "function": holder.function(),
         "note": holder.note(),
         "ended": holder.has_ended(),
+        "lingering": holder.is_lingering(),
         "since": holder.since().map(|since| humantime::format_rfc3339_millis(since).to_string()),
         "description": holder.to_string(),
     })

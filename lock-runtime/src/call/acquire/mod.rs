@@ -28,7 +28,7 @@ const RESTART_SPACING: Duration = Duration::from_millis(100);
 /// What a call does about a key that its call chain holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reentry {
-    /// Enters that hold.
+    /// Enters that hold, if both calls are re-entrant.
     Allowed,
     /// Waits for the key like any other caller.
     Never,
@@ -57,6 +57,8 @@ struct Acquisition<'a> {
     manager: &'a Handle,
     spec: &'a Spec,
     reentry: Reentry,
+    /// False under `reentrant = false`, given or by default.
+    is_reentrant: bool,
     caller: Caller,
     terms: Terms,
     wait_until: Moment,
@@ -101,13 +103,13 @@ async fn acquire_as(caller: Caller, spec: &mut Spec, reentry: Reentry) -> Result
     let terms = valid_keys
         .and_then(|()| manager.check_process())
         .and_then(|()| manager.terms(&spec.options));
+    // A blocking body may run other people's jobs on its thread, which look like nested calls.
+    let is_blocking_body = caller == Caller::Blocking && reentry == Reentry::Allowed;
     let mut acquisition = Acquisition {
         manager,
         spec,
-        reentry: match spec.options.bars_reentry {
-            true => Reentry::Barred,
-            false => reentry,
-        },
+        reentry,
+        is_reentrant: spec.options.reentrant.unwrap_or(!is_blocking_body),
         caller,
         terms: terms
             .map_err(|reason| LockError::refused(first_key.map(String::as_str), reason))
@@ -131,11 +133,9 @@ async fn acquire_as(caller: Caller, spec: &mut Spec, reentry: Reentry) -> Result
     };
     let view = acquisition.view();
     observation.acquired(&spec.keys, view.first_token(), now);
-    acquisition
-        .uses
-        .iter()
-        .for_each(|key_use| key_use.ticket.mark_used());
-    Ok(Hold::new(acquisition.uses, view, observation))
+    let body = (manager.engine().body_times).start(spec.label.site, &spec.options, now);
+    (view.tickets.iter()).for_each(|ticket| ticket.mark_used(&body));
+    Ok(Hold::new(acquisition.uses, view, body, observation))
 }
 
 impl Acquisition<'_> {
@@ -242,7 +242,11 @@ impl Acquisition<'_> {
                 self.start_again();
                 return Ok(());
             }
-            Failure::Busy(holder) => LockError::Busy { key, holder },
+            Failure::Busy(holder) => LockError::Busy {
+                key,
+                holder,
+                is_nested: false,
+            },
             Failure::Unavailable(cause) => self.manager.unavailable(Some(name), cause),
             Failure::ShutDown => LockError::ShutDown { key: Some(key) },
             Failure::PermitsDiffer(permits) => LockError::refused(
@@ -271,8 +275,7 @@ impl Acquisition<'_> {
         }
         let earlier = self.uses.iter().rfind(|key_use| !key_use.is_nested());
         ticket.earlier = earlier.map(|key_use| key_use.ticket.clone());
-        let admits_nested = !self.spec.options.bars_reentry;
-        let queued = KeyUse::queue(self.manager, ticket, admits_nested, self.caller.lane());
+        let queued = KeyUse::queue(self.manager, ticket, self.is_reentrant, self.caller.lane());
         self.uses.push(queued);
         &self.uses[self.uses.len() - 1]
     }

@@ -1,6 +1,7 @@
 //! Entering a hold of the call chain, in place of asking for its key.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Acquisition, Caller, Reentry, describe};
 use crate::call::blocking::block_until;
@@ -18,7 +19,7 @@ impl Acquisition<'_> {
         let prefix_len = self.manager.prefix().len();
         let is_barred = |outer: &KeyUse| {
             let name = &outer.ticket.key[prefix_len..];
-            (self.reentry == Reentry::Barred || !outer.admits_nested)
+            (self.reentry == Reentry::Barred || !self.is_reentrant || !outer.admits_nested)
                 && to_take
                     .binary_search_by(|key| key.as_str().cmp(name))
                     .is_ok()
@@ -28,12 +29,13 @@ impl Acquisition<'_> {
             Err(LockError::Busy {
                 key: outer.ticket.key[prefix_len..].to_owned(),
                 holder: self.manager.engine().holder_of(&outer.ticket),
+                is_nested: self.reentry == Reentry::Allowed,
             })
         })
     }
 
     pub(super) fn outer_use(&self, key: &Key) -> Option<Arc<KeyUse>> {
-        if self.reentry != Reentry::Allowed {
+        if self.reentry != Reentry::Allowed || !self.is_reentrant {
             return None;
         }
         let outer = chain::find(self.manager, |outer| outer.ticket.key == *key);
@@ -43,7 +45,12 @@ impl Acquisition<'_> {
     /// Adds no use if the outer hold ends first: the key is then taken like any other.
     pub(super) async fn re_enter(&mut self, outer: Arc<KeyUse>) -> Result<(), Failure> {
         let ticket = outer.ticket.clone();
-        let wait_left = self.wait_until - self.now();
+        let gives_up = match self.caller {
+            Caller::Async => self.wait_until.max(self.now() + ticket.terms.lease),
+            // No longer than `wait`: the call ahead may be one that this very thread has to poll.
+            Caller::Blocking => self.wait_until,
+        };
+        let busy = || Failure::Busy(self.manager.engine().holder_of(&ticket));
         let entry = async {
             tokio::select! {
                 biased;
@@ -51,22 +58,40 @@ impl Acquisition<'_> {
                 nested = outer.nest() => Some(nested),
             }
         };
-        let in_time = match self.caller {
+        let entry = self.within(gives_up - self.now(), entry).await?;
+        let Some(nested) = entry.ok_or_else(busy)? else {
+            return Ok(());
+        };
+
+        // An earlier nested call that was cut short keeps its turn while it lingers.
+        let linger = ticket.aftermath().linger_left(self.now());
+        if !linger.is_zero() && nested.nested_calls_exclude_each_other() {
+            let patience = gives_up - self.now();
+            let ended = self.within(linger.min(patience), ticket.ended()).await?;
+            match ended {
+                Some(()) => return Ok(()),
+                None if patience < linger => return Err(busy()),
+                None => {}
+            }
+        }
+        self.uses.push(nested);
+        Ok(())
+    }
+
+    /// Gives `None` if `work` takes longer than `limit`.
+    async fn within<T>(
+        &self,
+        limit: Duration,
+        work: impl Future<Output = T>,
+    ) -> Result<Option<T>, Failure> {
+        match self.caller {
             Caller::Async => tokio::select! {
                 biased;
-                nested = entry => Some(nested),
-                slept = sleep(wait_left.max(ticket.terms.lease)) => {
-                    slept.map_err(Failure::Unavailable)?;
-                    None
-                }
+                output = work => Ok(Some(output)),
+                slept = sleep(limit) => slept.map(|()| None).map_err(Failure::Unavailable),
             },
-            // No longer than `wait`: the call ahead may be one that this very thread has to poll.
-            Caller::Blocking => block_until(Some(Moment::now() + wait_left), entry),
-        };
-        let busy = || Failure::Busy(self.manager.engine().holder_of(&ticket));
-        let nested = in_time.ok_or_else(busy)?;
-        self.uses.extend(nested);
-        Ok(())
+            Caller::Blocking => Ok(block_until(Some(Moment::now() + limit), work)),
+        }
     }
 }
 

@@ -14,12 +14,12 @@ use smallvec::SmallVec;
 
 use super::lease::Lease;
 use super::queue::Queue;
-use super::ticket::{Seat, Ticket, Usage};
+use super::ticket::{Seat, Ticket};
 use super::{Step, Trouble};
 use crate::error::LossReason;
 use crate::model::timing::{OFFER_DOUBLINGS, OFFER_TIME, TURN_BODIES, TURN_TIME, WIND_DOWN};
 use crate::model::{Holder, Moment, Terms};
-use crate::store::{Claim, Op, StoreError};
+use crate::store::{Claim, Keep, Op, StoreError};
 
 pub(super) struct Grant {
     pub claim: Claim,
@@ -31,10 +31,8 @@ pub(super) struct Grant {
     seats: SmallVec<[Arc<Ticket>; 1]>,
     passes: u64,
     stage: Stage,
-    /// How long after it was won the store must keep the key, even once it is released.
-    pub min_hold: Duration,
-    /// Whether the store must also keep it until its lease ends.
-    pub keeps_lease: bool,
+    /// What its callers need the store to keep once it is released.
+    pub keep: Keep,
     /// How long the store keeps the key if it is never released, at least.
     pub first_ttl: Duration,
     renewals_failing: bool,
@@ -57,8 +55,7 @@ impl Grant {
             seats: SmallVec::new(),
             passes: 0,
             stage: Stage::InUse,
-            min_hold: Duration::ZERO,
-            keeps_lease: false,
+            keep: Keep::default(),
             first_ttl: terms.first_ttl(),
             renewals_failing: false,
         }
@@ -82,25 +79,26 @@ impl Grant {
             end: self.lease.end.clone(),
         };
         ticket.offer(self.token + self.passes, seat);
-        self.seats.push(ticket.clone());
+        let position = self.seats.partition_point(|seat| seat.id < ticket.id);
+        self.seats.insert(position, ticket.clone());
         step.wake(ticket);
     }
 
     /// Removes the caller's seat. False if it has none here.
-    pub fn unseat(&mut self, ticket: &Ticket) -> bool {
+    pub fn unseat(&mut self, ticket: &Ticket, now: Moment) -> bool {
         let Ok(seat) = self.seats.binary_search_by_key(&ticket.id, |seat| seat.id) else {
             return false;
         };
         self.seats.remove(seat);
-        let usage = ticket.usage();
-        if usage != Usage::NotStarted {
-            self.min_hold = self.min_hold.max(ticket.terms.min_hold);
-        }
-        // There is a release all the same, or the clean-up after a repeated acquire would free the
-        // key. The `min_hold` makes the lease of a hand-over whole.
-        if usage == Usage::Abandoned {
-            self.min_hold = self.min_hold.max(self.lease.length);
-            self.keeps_lease = true;
+        if let Some(body) = ticket.body() {
+            // The caller can't be relied on for this: its code may be running on, or not be polled.
+            if self.lease.end.loss(now).is_some() {
+                ticket.cut(&body, false, now);
+            }
+            let (keep, aftermath) = (&mut self.keep, ticket.aftermath());
+            keep.min_hold = keep.min_hold.max(ticket.terms.min_hold);
+            keep.linger = keep.linger.max(aftermath.linger_left(now));
+            keep.rest_of_lease |= aftermath.rest_of_lease;
         }
         true
     }
@@ -110,7 +108,8 @@ impl Grant {
         let turn = step.now - self.won;
         let passes = self.passes + 1;
         let may_pass = leaver.terms.is_plain()
-            && self.min_hold.is_zero()
+            && self.keep.is_nothing()
+            && !self.lease.is_in_doubt()
             && passes < TURN_BODIES
             && turn < TURN_TIME
             // Keeps our tokens behind the store's clock, where the next process's start.
@@ -148,7 +147,7 @@ impl Grant {
             }
             Stage::Lost { free_at } if step.now >= free_at => {
                 while let Some(seat) = self.seats.last().cloned() {
-                    self.unseat(&seat);
+                    self.unseat(&seat, step.now);
                 }
             }
             Stage::Offered { .. } | Stage::InUse | Stage::Lost { .. } => {}

@@ -6,63 +6,57 @@ use std::time::Duration;
 use super::end::HoldEnd;
 use crate::error::LossReason;
 use crate::model::timing::{
-    CONFIRM_AFTER, LEAST_MARGIN, MARGIN_DIVISOR, RENEWAL_GRID, RENEWAL_PATIENCE, RENEWAL_PAUSE,
-    WAITER_LIFE,
+    FIXED_MARGIN_DIVISOR, LEAST_MARGIN, RENEWAL_GRID, RENEWAL_PATIENCE, RENEWAL_PAUSE,
+    RENEWED_MARGIN_DIVISOR,
 };
 use crate::model::{Moment, Terms};
 
 pub(super) struct Lease {
-    pub length: Duration,
-    kind: Kind,
+    length: Duration,
+    /// If not, its renewals only check that it is still there.
+    is_renewed: bool,
+    /// When the request that won it was sent.
+    pub began: Moment,
     pub end: Arc<HoldEnd>,
     renew_at: Option<Moment>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
-    Renewed,
-    /// Its renewals only check that it is still there.
-    Fixed,
-    /// It lasts only as long as the waiter's entry did, until its first renewal.
-    HandedOver,
+    /// The store may have lost it by then, and no later renewal has found it yet.
+    doubted_at: Option<Moment>,
 }
 
 impl Lease {
-    /// The lease won by a request that was sent at `sent` and answered at `now`.
+    /// The lease won by a request that was sent at `sent`, as we learnt at `now`.
     pub fn won(terms: &Terms, sent: Moment, now: Moment, epoch: Moment) -> Self {
-        let (kind, reason) = match terms.renew {
-            true => (Kind::Renewed, LossReason::NotRenewed),
-            false => (Kind::Fixed, LossReason::LeaseEnded),
+        let (divisor, reason) = match terms.renew {
+            true => (RENEWED_MARGIN_DIVISOR, LossReason::NotRenewed),
+            false => (FIXED_MARGIN_DIVISOR, LossReason::LeaseEnded),
         };
-        let end = HoldEnd::new(trusted_until(sent, terms.lease), reason);
-        let renew_at = terms.renew.then(|| next_renewal(sent, terms.lease, epoch));
-        Self::new(terms, kind, end, renew_at, now)
-    }
-
-    /// The lease of a hand-over to the entry that a request sent at `sent` had written.
-    pub fn handed_over(terms: &Terms, sent: Moment, now: Moment) -> Self {
-        let end = HoldEnd::new(trusted_until(sent, WAITER_LIFE), LossReason::NotRenewed);
-        Self::new(terms, Kind::HandedOver, end, Some(now + CONFIRM_AFTER), now)
-    }
-
-    fn new(terms: &Terms, kind: Kind, end: HoldEnd, renew: Option<Moment>, now: Moment) -> Self {
+        let end = HoldEnd::new(trusted_until(sent, terms.lease, divisor), reason);
         if let Some(max_hold) = terms.max_hold {
             end.limit(now + max_hold, LossReason::MaxHold);
         }
         Self {
             length: terms.lease,
-            kind,
+            is_renewed: terms.renew,
+            began: sent,
             end: Arc::new(end),
-            renew_at: renew,
+            renew_at: terms.renew.then(|| next_renewal(sent, terms.lease, epoch)),
+            doubted_at: None,
         }
     }
 
     /// What a renewal asks for.
     pub fn extension(&self) -> Duration {
-        match self.kind {
-            Kind::Fixed => Duration::ZERO,
-            Kind::Renewed | Kind::HandedOver => self.length,
-        }
+        self.length * u32::from(self.is_renewed)
+    }
+
+    /// Checks at once that the store still has it.
+    pub fn doubt(&mut self, now: Moment) {
+        self.doubted_at = Some(now);
+        self.renew_by(now);
+    }
+
+    pub fn is_in_doubt(&self) -> bool {
+        self.doubted_at.is_some()
     }
 
     pub fn renew_at(&self) -> Option<Moment> {
@@ -86,11 +80,11 @@ impl Lease {
 
     /// Takes in the success of a renewal that was sent at `sent`.
     pub fn renewed(&mut self, sent: Moment, now: Moment, epoch: Moment) {
-        if self.kind == Kind::Fixed {
-            self.renew_at = None;
-        } else if self.end.extend(trusted_until(sent, self.length), now) {
-            self.kind = Kind::Renewed;
-            self.renew_at = Some(next_renewal(sent, self.length, epoch));
+        self.doubted_at.take_if(|at| *at <= sent);
+        let deadline = trusted_until(sent, self.length, RENEWED_MARGIN_DIVISOR);
+        let is_overtaken = self.is_renewed && !self.end.extend(deadline, now);
+        if !is_overtaken && !self.is_in_doubt() {
+            self.renew_at = (self.is_renewed).then(|| next_renewal(sent, self.length, epoch));
         }
     }
 
@@ -102,8 +96,8 @@ impl Lease {
 }
 
 /// Counted from the send, which precedes the store's own start.
-fn trusted_until(sent: Moment, lease: Duration) -> Moment {
-    sent + (lease - lease / MARGIN_DIVISOR - LEAST_MARGIN)
+fn trusted_until(sent: Moment, lease: Duration, margin_divisor: u32) -> Moment {
+    sent + (lease - lease / margin_divisor - LEAST_MARGIN)
 }
 
 /// A third of the lease on, brought forward to a grid so that many renewals share a request.
@@ -130,10 +124,10 @@ mod tests {
     fn the_deadline_counts_from_the_send_however_late_the_answer() {
         let sent = Moment::now();
         let mut lease = Lease::won(&renewed(), sent, sent + ms(900), sent);
-        assert_eq!(lease.end.at(), sent + ms(2960));
+        assert_eq!(lease.end.at(), sent + ms(2690));
 
         lease.renewed(sent + ms(1000), sent + ms(1900), sent);
-        assert_eq!(lease.end.at(), sent + ms(3960));
+        assert_eq!(lease.end.at(), sent + ms(3690));
         assert_eq!(lease.renew_at(), Some(sent + ms(2000)));
     }
 
@@ -143,7 +137,7 @@ mod tests {
         let mut lease = Lease::won(&renewed(), sent, sent, sent);
         lease.renewed(sent + ms(2000), sent + ms(2000), sent);
         lease.renewed(sent + ms(1000), sent + ms(2000), sent);
-        assert_eq!(lease.end.at(), sent + ms(4960));
+        assert_eq!(lease.end.at(), sent + ms(4690));
     }
 
     #[test]
@@ -156,6 +150,17 @@ mod tests {
             tries += 1;
         }
         assert!((3..20).contains(&tries), "{tries} tries");
+    }
+
+    #[test]
+    fn only_a_renewal_that_was_sent_after_a_doubt_settles_it() {
+        let sent = Moment::now();
+        let mut lease = Lease::won(&renewed(), sent, sent, sent);
+        lease.doubt(sent + ms(1001));
+        lease.renewed(sent + ms(1000), sent + ms(1002), sent);
+        assert!(lease.is_in_doubt() && lease.renew_at() <= Some(sent + ms(1001)));
+        lease.renewed(sent + ms(1001), sent + ms(1003), sent);
+        assert!(!lease.is_in_doubt() && lease.renew_at() == Some(sent + ms(2000)));
     }
 
     #[test]

@@ -11,6 +11,7 @@ mod end;
 mod grant;
 mod key;
 mod lease;
+mod owners;
 mod queue;
 mod release;
 mod retry;
@@ -28,6 +29,7 @@ use smallvec::SmallVec;
 
 use self::budget::Budget;
 pub(crate) use self::key::KeyState;
+pub(crate) use self::owners::Owners;
 use self::ticket::Ticket;
 use crate::error::LossReason;
 use crate::model::Moment;
@@ -60,7 +62,7 @@ struct Common {
     /// Two budgets, so that no crowd of waiters delays a release. Renewals have no limit.
     heartbeats: Budget,
     releases: Budget,
-    next_owner: u64,
+    owners: Owners,
     /// Set by a shutdown: when the holds that remain are lost.
     grace_ends: Option<Moment>,
 }
@@ -96,6 +98,7 @@ impl Table {
         identity: Identity,
         request_timeout: Duration,
         hands_over: bool,
+        owners: Owners,
         now: Moment,
     ) -> Self {
         Self {
@@ -109,7 +112,7 @@ impl Table {
                 epoch: now,
                 heartbeats: Budget::new(now),
                 releases: Budget::new(now),
-                next_owner: 0,
+                owners,
                 grace_ends: None,
             },
         }
@@ -197,8 +200,7 @@ impl Table {
 
 impl Step<'_> {
     fn new_owner(&mut self) -> Owner {
-        self.common.next_owner += 1;
-        Owner(self.common.next_owner)
+        self.common.owners.next()
     }
 
     /// Sends a request that will be sent again if `patience` passes with no answer.

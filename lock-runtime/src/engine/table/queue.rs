@@ -1,13 +1,20 @@
-//! The callers that wait for one key, in order of arrival.
+//! The callers that wait for one key, in order of arrival, except after a linger.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::ticket::Ticket;
 use crate::model::Moment;
+use crate::model::timing::NEWEST_FIRST;
 
 #[derive(Default)]
-pub(super) enum Queue {
+pub(super) struct Queue {
+    callers: Callers,
+    newest_first_until: Option<Moment>,
+}
+
+#[derive(Default)]
+enum Callers {
     #[default]
     Empty,
     /// Most keys never have more.
@@ -17,7 +24,7 @@ pub(super) enum Queue {
 }
 
 #[derive(Default)]
-pub(super) struct Many {
+struct Many {
     by_arrival: BTreeMap<u64, Arc<Ticket>>,
     by_deadline: BTreeSet<(Moment, u64)>,
 }
@@ -38,35 +45,50 @@ impl Many {
 
 impl Queue {
     pub fn push(&mut self, ticket: Arc<Ticket>) {
-        *self = match std::mem::take(self) {
-            Self::Empty => Self::One(ticket),
-            Self::One(first) => Self::Many(Box::<Many>::default().with(first).with(ticket)),
-            Self::Many(many) => Self::Many(many.with(ticket)),
+        self.callers = match std::mem::take(&mut self.callers) {
+            Callers::Empty => Callers::One(ticket),
+            Callers::One(first) => Callers::Many(Box::<Many>::default().with(first).with(ticket)),
+            Callers::Many(many) => Callers::Many(many.with(ticket)),
         };
     }
 
     pub fn remove(&mut self, id: u64) -> Option<Arc<Ticket>> {
-        let ticket = match self {
-            Self::Many(many) if many.by_arrival.len() > 1 => return many.remove(id),
+        let ticket = match &mut self.callers {
+            Callers::Many(many) if many.by_arrival.len() > 1 => return many.remove(id),
             _ => self.head().filter(|only| only.id == id)?.clone(),
         };
-        *self = Self::Empty;
+        *self = Self::default();
         Some(ticket)
     }
 
+    /// In a backlog the oldest caller is the next to hang up, and would make the key linger again.
+    /// So the newest is the head for a while, or until the queue is empty.
+    pub fn met_linger(&mut self, now: Moment) {
+        if self.len() > 0 {
+            self.newest_first_until = Some(now + NEWEST_FIRST);
+        }
+    }
+
+    pub fn advance(&mut self, now: Moment) {
+        self.newest_first_until.take_if(|until| *until <= now);
+    }
+
     pub fn len(&self) -> usize {
-        match self {
-            Self::Empty => 0,
-            Self::One(_) => 1,
-            Self::Many(many) => many.by_arrival.len(),
+        match &self.callers {
+            Callers::Empty => 0,
+            Callers::One(_) => 1,
+            Callers::Many(many) => many.by_arrival.len(),
         }
     }
 
     pub fn head(&self) -> Option<&Arc<Ticket>> {
-        match self {
-            Self::Empty => None,
-            Self::One(ticket) => Some(ticket),
-            Self::Many(many) => many.by_arrival.first_key_value().map(|(_, ticket)| ticket),
+        match &self.callers {
+            Callers::Empty => None,
+            Callers::One(ticket) => Some(ticket),
+            Callers::Many(many) => match self.newest_first_until {
+                Some(_) => many.by_arrival.values().next_back(),
+                None => many.by_arrival.values().next(),
+            },
         }
     }
 
@@ -84,19 +106,19 @@ impl Queue {
     }
 
     fn first_by_deadline(&self) -> Option<(Moment, u64)> {
-        match self {
-            Self::Empty => None,
-            Self::One(ticket) => Some((ticket.wait_until, ticket.id)),
-            Self::Many(many) => many.by_deadline.first().copied(),
+        match &self.callers {
+            Callers::Empty => None,
+            Callers::One(ticket) => Some((ticket.wait_until, ticket.id)),
+            Callers::Many(many) => many.by_deadline.first().copied(),
         }
     }
 
     /// Whether anyone would go on waiting if the lock were busy now.
     pub fn is_patient(&self, now: Moment) -> bool {
-        match self {
-            Self::Empty => false,
-            Self::One(ticket) => ticket.wait_until > now,
-            Self::Many(many) => many.by_deadline.last().is_some_and(|last| last.0 > now),
+        match &self.callers {
+            Callers::Empty => false,
+            Callers::One(ticket) => ticket.wait_until > now,
+            Callers::Many(many) => many.by_deadline.last().is_some_and(|last| last.0 > now),
         }
     }
 }

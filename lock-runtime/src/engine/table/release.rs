@@ -14,12 +14,12 @@ use super::{Step, Trouble};
 use crate::error::LossReason;
 use crate::model::timing::{COURTEOUS_CHAIN, HEARTBEAT};
 use crate::model::{Access, Moment, Terms};
-use crate::store::{Op, Owner, StoreError, Successor};
+use crate::store::{Keep, Op, Owner, StoreError, Successor};
 
 pub(super) struct Release {
     pub owner: Owner,
-    min_hold: Duration,
-    keeps_lease: bool,
+    /// A repeat asks for the whole linger: what held up the release may have held up a write too.
+    keep: Keep,
     /// Set if the owner is known to have held the lock.
     hold: Option<EndedHold>,
     /// The caller that awaits the answer.
@@ -50,8 +50,7 @@ impl Release {
     pub fn of_unused(owner: Owner, ttl: Duration, now: Moment) -> Self {
         Self {
             owner,
-            min_hold: Duration::ZERO,
-            keeps_lease: false,
+            keep: Keep::default(),
             hold: None,
             caller: None,
             began: now,
@@ -72,14 +71,13 @@ impl Release {
     pub fn of_grant(grant: &Grant, caller: Option<Arc<Ticket>>, now: Moment) -> Self {
         let deadline = grant.lease.end.deadline();
         let is_brief = grant.claim.access == Access::Write
-            && grant.min_hold.is_zero()
+            && grant.keep.is_nothing()
             && now < grant.won + COURTEOUS_CHAIN;
         // The caller's runtime may be blocked before it sends the first try. The watchdog's must
         // then come while the lease lasts.
         let patience = (deadline - now) / 2;
         Self {
-            min_hold: grant.min_hold,
-            keeps_lease: grant.keeps_lease,
+            keep: grant.keep,
             hold: Some(EndedHold { deadline, is_brief }),
             caller,
             resend_at: now + patience.clamp(HEARTBEAT / 10, HEARTBEAT),
@@ -92,12 +90,15 @@ impl Release {
         let is_brief = self.hold.is_some_and(|hold| hold.is_brief);
         let op = Op::Release {
             owner: self.owner,
-            min_hold: self.min_hold,
-            keeps_lease: self.keeps_lease,
+            keep: self.keep,
             brief: is_brief && successor.is_none() && self.is_first_try(),
             successor,
         };
         step.send(op, HEARTBEAT);
+    }
+
+    pub fn is_of_unused(&self) -> bool {
+        self.hold.is_none()
     }
 
     pub fn is_first_try(&self) -> bool {

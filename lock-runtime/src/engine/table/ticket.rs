@@ -17,7 +17,7 @@ use tokio::sync::Notify;
 
 use super::end::HoldEnd;
 use crate::error::LossReason;
-use crate::model::{Holder, Moment, Site, Terms};
+use crate::model::{Aftermath, Holder, Moment, Site, StartedBody, Terms};
 use crate::store::{Claim, Key, Owner, StoreError};
 
 #[derive(Debug)]
@@ -43,7 +43,9 @@ pub(crate) struct Ticket {
 struct State {
     phase: Phase,
     token: u64,
-    usage: Usage,
+    /// The body of the call that took the key, and not of any that is nested in it.
+    body: Option<StartedBody>,
+    aftermath: Aftermath,
 }
 
 #[derive(Debug)]
@@ -62,15 +64,6 @@ enum Phase {
 pub(super) struct Seat {
     pub owner: Owner,
     pub end: Arc<HoldEnd>,
-}
-
-/// What became of the caller's body.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Usage {
-    NotStarted,
-    Started,
-    /// It was cut short, and the caller wants the key left to expire.
-    Abandoned,
 }
 
 /// Where a caller was when it left.
@@ -104,7 +97,8 @@ impl Ticket {
             state: Mutex::new(State {
                 phase: Phase::Queued,
                 token: 0,
-                usage: Usage::NotStarted,
+                body: None,
+                aftermath: Aftermath::default(),
             }),
             changed: Notify::new(),
         }
@@ -157,22 +151,28 @@ impl Ticket {
         .await
     }
 
-    /// Notes that the body is about to start, so that `min_hold` has something to protect.
-    pub fn mark_used(&self) {
-        let usage = &mut self.state.lock().usage;
-        if *usage == Usage::NotStarted {
-            *usage = Usage::Started;
-        }
+    /// Notes that the body is about to start, so that there is something to protect.
+    pub fn mark_used(&self, body: &StartedBody) {
+        self.state.lock().body.get_or_insert_with(|| body.clone());
     }
 
     /// Takes that back, for a caller whose work could not be started.
     pub fn mark_unused(&self) {
-        self.state.lock().usage = Usage::NotStarted;
+        self.state.lock().body = None;
     }
 
-    /// Asks that the hold be left to expire when the caller leaves, as if the process had died.
-    pub fn keep_until_expiry(&self) {
-        self.state.lock().usage = Usage::Abandoned;
+    /// Notes that a body under this hold was cut short, so that the key stays taken as it asks.
+    pub fn cut(&self, body: &StartedBody, is_nested: bool, now: Moment) {
+        // A fixed lease ends when it said that it would, and a removed one leaves nothing to keep.
+        let loss = self.loss(|| now);
+        if !matches!(loss, Some(LossReason::LeaseEnded | LossReason::Removed)) {
+            let aftermath = body.cut(self.terms.lease, is_nested, now);
+            self.state.lock().aftermath.add(aftermath);
+        }
+    }
+
+    pub fn aftermath(&self) -> Aftermath {
+        self.state.lock().aftermath
     }
 
     pub fn token(&self) -> u64 {
@@ -249,8 +249,8 @@ impl Ticket {
         state.phase = Phase::Failed(failure);
     }
 
-    pub(super) fn usage(&self) -> Usage {
-        self.state.lock().usage
+    pub(super) fn body(&self) -> Option<StartedBody> {
+        self.state.lock().body.clone()
     }
 
     /// Begins the release. `None` if the ticket has failed or has left already.

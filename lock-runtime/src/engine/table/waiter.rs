@@ -19,7 +19,7 @@ use super::ticket::{Failure, Ticket};
 use crate::model::timing::{HEARTBEAT, LAST_TRY_BEFORE, RETRY_AFTER_FAULT};
 use crate::model::{Access, Holder, Mode, Moment, Terms};
 use crate::store::{
-    Blocked, Claim, Delay, InLine, Op, Owner, Place, RequestNumber, StoreError, Successor,
+    Blocked, Claim, Delay, HandOver, InLine, Op, Owner, Place, RequestNumber, StoreError, Successor,
 };
 
 pub(super) struct Waiter {
@@ -32,8 +32,8 @@ pub(super) struct Waiter {
     is_urgent: bool,
     /// The number of the latest request.
     requests: RequestNumber,
-    /// The number of the latest request that found the lock busy.
-    last_blocked: RequestNumber,
+    /// When the latest request was sent that found the lock busy.
+    last_blocked: Option<Moment>,
     /// When the latest request was sent, while it is unanswered.
     asking_since: Option<Moment>,
     /// When the owner is to be released, unless a usable answer comes first.
@@ -43,16 +43,6 @@ pub(super) struct Waiter {
     /// Whether the store may have an entry for this owner.
     may_be_stored: bool,
     follows_foreign: bool,
-}
-
-/// What a hand-over's notice is worth.
-pub(super) enum Handed {
-    /// The hold rests on the request that was sent then.
-    Since(Moment),
-    /// A later request found the lock busy, so that hold is over.
-    Overtaken,
-    /// Its request is too old to be remembered.
-    Unknown,
 }
 
 impl Waiter {
@@ -65,7 +55,7 @@ impl Waiter {
             slot: Slot::default(),
             is_urgent: true,
             requests: 0,
-            last_blocked: 0,
+            last_blocked: None,
             asking_since: None,
             give_back_at: None,
             obstacle: None,
@@ -140,7 +130,7 @@ impl Waiter {
     /// Joins the line through a release that is about to be sent.
     pub fn as_successor(&mut self, step: &Step<'_>) -> Box<Successor> {
         let (claim, line) = (self.claim.clone(), self.note_sent(true, step));
-        let ttl = line.request.map(|_| self.terms.lease);
+        let ttl = Some(self.terms.first_ttl());
         Box::new(Successor { claim, line, ttl })
     }
 
@@ -157,7 +147,10 @@ impl Waiter {
             && self.requests < RequestNumber::MAX;
         InLine {
             place: self.place,
-            request: takes_hand_over.then_some(self.requests),
+            hand_over: takes_hand_over.then_some(HandOver {
+                request: self.requests,
+                lease: self.terms.lease,
+            }),
         }
     }
 
@@ -170,7 +163,7 @@ impl Waiter {
     /// If the owner must be given back, takes a new one that asks after a rest, and returns the old.
     pub fn start_over(&mut self, step: &mut Step<'_>) -> Option<Owner> {
         self.give_back_at.take_if(|at| *at <= step.now)?;
-        (self.requests, self.last_blocked) = (0, 0);
+        self.requests = 0;
         (self.asking_since, self.may_be_stored) = (None, false);
         // A silent store is never called busy.
         self.obstacle.take_if(|old| matches!(old, Failure::Busy(_)));
@@ -178,21 +171,26 @@ impl Waiter {
         Some(std::mem::replace(&mut self.claim.owner, step.new_owner()))
     }
 
-    pub fn handed(&self, request: RequestNumber) -> Handed {
-        if request < self.last_blocked {
-            return Handed::Overtaken;
-        }
-        let requests_since = self.requests.checked_sub(request).filter(|_| request > 0);
-        let sent = requests_since.and_then(|count| self.retry.sent_before(count as usize));
-        sent.map_or(Handed::Unknown, Handed::Since)
+    /// When the request that a hand-over names was sent. `None` if a body can't start on it: a
+    /// later request has found the lock busy, or it is so old that the lease is due for renewal.
+    pub fn handed_since(&self, request: RequestNumber, now: Moment) -> Option<Moment> {
+        let requests_since = self.requests.checked_sub(request).filter(|_| request > 0)?;
+        let sent = self.retry.sent_before(requests_since as usize)?;
+        (self.last_blocked <= Some(sent) && now < sent + self.terms.lease / 3).then_some(sent)
     }
 
-    /// `line` is what the answered request had asked for.
-    pub fn blocked(&mut self, blocked: Blocked, line: Option<InLine>, step: &mut Step<'_>) {
+    /// Takes in the refusal of the request that was sent at `sent`.
+    pub fn blocked(
+        &mut self,
+        blocked: Blocked,
+        sent: Moment,
+        joined_line: bool,
+        step: &mut Step<'_>,
+    ) {
         (self.asking_since, self.give_back_at) = (None, None);
-        if let Some(line) = line {
+        self.last_blocked = self.last_blocked.max(Some(sent));
+        if joined_line {
             self.place = blocked.place;
-            self.last_blocked = self.last_blocked.max(line.request.unwrap_or(0));
             self.follow_foreign(blocked.holder.is_foreign(), step);
         } else {
             // Anyone patient came after the request left, and needs a place.

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::timing::TURN_BODIES;
 use crate::model::{Holder, LockInfo};
-use crate::store::record::{Micros, Neighbours, Notices, Record, Role};
+use crate::store::record::{Listens, Micros, Neighbours, Notices, Record, Role};
 use crate::store::{Blocked, ClientId, Forced, Identity, Key, Next, Op, Place, Reply};
 
-#[derive(Default)]
-pub(super) struct Locks {
+#[derive(Clone, Default)]
+pub(crate) struct Locks {
     records: BTreeMap<Key, Record>,
     foreign: BTreeSet<Key>,
     /// Every key granted, if that is being recorded.
@@ -25,6 +25,7 @@ impl Locks {
         key: &Key,
         op: &Op,
         now: Micros,
+        listens: Listens<'_>,
     ) -> (Reply, Notices) {
         if self.foreign.contains(key) {
             return (foreign_reply(key, op, now), Vec::new());
@@ -34,7 +35,7 @@ impl Locks {
         let floor = self.last_token + TURN_BODIES;
         let record = self.records.entry(key.clone()).or_default();
         (record.last_token, record.neighbours) = (floor, self.neighbours);
-        let (mut reply, notices) = record.apply(client, op, now);
+        let (mut reply, notices) = record.apply(client, op, now, listens);
 
         if record.last_token > floor {
             self.last_token = record.last_token;

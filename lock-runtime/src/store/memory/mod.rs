@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::Instant;
 
-use self::locks::Locks;
+pub(crate) use self::locks::Locks;
 use super::record::Micros;
 use super::{
     Answer, ClientId, Hint, Identity, Key, Lane, Notice, Op, Reply, Request, Session, Store,
@@ -93,6 +93,17 @@ impl MemoryServer {
         self.state.lock().locks.neighbours = neighbours;
     }
 
+    /// What a replica would have now.
+    #[cfg(test)]
+    pub fn copy_locks(&self) -> Locks {
+        self.state.lock().locks.clone()
+    }
+
+    #[cfg(test)]
+    pub fn replace_locks(&self, locks: Locks) {
+        self.state.lock().locks = locks;
+    }
+
     pub fn force_release(&self, key: &Key) {
         let operator = Identity::new(0);
         let mut state = self.state.lock();
@@ -139,7 +150,8 @@ impl MemoryServer {
 
 impl State {
     fn run(&mut self, client: &Identity, key: &Key, op: &Op, now: Micros) -> Reply {
-        let (reply, notices) = self.locks.apply(client, key, op, now);
+        let listens = |id| self.clients.get(&id).is_some_and(|it| !it.is_cut_off);
+        let (reply, notices) = self.locks.apply(client, key, op, now, &listens);
         for (client, hint) in notices {
             self.notify(client, Notice::Key(key.clone(), hint));
         }

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use super::format::{self, Content, OwnerId};
 use crate::model::timing::WAITER_LIFE;
 use crate::store::record::{Entry, Micros, Record, Role, later};
-use crate::store::{ClientId, InLine, Op, Owner};
+use crate::store::{ClientId, Op, Owner};
 
 pub(super) struct Edit {
     pub kind: Kind,
@@ -60,7 +60,7 @@ impl Edit {
     }
 
     /// The part of `decided` that is [`Kind::Groundwork`], if there is any. An owner that has won
-    /// joins the line instead, where any client's write can hand it the lock.
+    /// joins the line instead, which keeps its room until a write of its own gets through.
     pub fn groundwork<'a>(
         stored: &Content,
         decided: &Record,
@@ -69,26 +69,25 @@ impl Edit {
         now: Micros,
     ) -> Option<Self> {
         let (mut entries, decided) = (by_owner(&stored.record()), by_owner(decided));
-        for (owner, line) in ops.flat_map(moves) {
+        for (owner, joins) in ops.flat_map(moves) {
             let id = (us, owner);
             let is_inside = entries.get(&id).is_some_and(|old| old.role != Role::Waiter);
-            match (line, decided.get(&id)) {
-                (None, Some(keeper)) if is_inside && keeper.role == Role::Keeper => {
+            match (joins, decided.get(&id)) {
+                (false, Some(keeper)) if is_inside && keeper.role == Role::Keeper => {
                     entries.insert(id, keeper.clone());
                 }
-                (None, _) => drop(entries.remove(&id)),
-                (Some(line), Some(new)) if !is_inside => {
+                (false, _) => drop(entries.remove(&id)),
+                (true, Some(new)) if !is_inside => {
                     let waiter = Entry {
                         role: Role::Waiter,
                         since: entries.get(&id).unwrap_or(new).since,
                         expires: later(now, WAITER_LIFE),
                         written: now,
-                        request: line.request,
                         ..new.clone()
                     };
                     entries.insert(id, waiter);
                 }
-                (Some(_), _) => {}
+                (true, _) => {}
             }
         }
         let edit = Difference::between(stored, entries.values()).into_edit(Kind::Groundwork);
@@ -100,15 +99,15 @@ impl Edit {
     }
 }
 
-/// The owners that `op` takes out of a row, and with their `InLine`, those that it may put in line.
-fn moves(op: &Op) -> impl Iterator<Item = (Owner, Option<InLine>)> {
+/// The owners that `op` takes out of a row, and with `true`, those that it may put in line.
+fn moves(op: &Op) -> impl Iterator<Item = (Owner, bool)> {
     let (leaver, joiner) = match op {
-        Op::Acquire { claim, line, .. } => (None, line.map(|line| (claim.owner, Some(line)))),
+        Op::Acquire { claim, line, .. } => (None, line.map(|_| (claim.owner, true))),
         Op::Release {
             owner, successor, ..
         } => {
-            let joiner = (successor.as_ref()).map(|next| (next.claim.owner, Some(next.line)));
-            (Some((*owner, None)), joiner)
+            let joiner = (successor.as_ref()).map(|next| (next.claim.owner, true));
+            (Some((*owner, false)), joiner)
         }
         Op::Renew { .. } | Op::Inspect | Op::ForceRelease => (None, None),
     };

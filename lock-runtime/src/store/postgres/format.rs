@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::Access;
 use crate::store::record::{Entry, Micros, Record, Role, Who};
-use crate::store::{ClientId, Owner, RequestNumber};
+use crate::store::{ClientId, Owner};
 
 /// Later than any real time, and low enough that adding a lease can't overflow.
 const END_OF_TIME: Micros = 1 << 60;
@@ -34,8 +34,8 @@ struct Fields<'a> {
     role: StoredRole,
     access: StoredAccess,
     since: i64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    request: Option<RequestNumber>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    lingers: bool,
     pid: u32,
     host: Cow<'a, str>,
     function: Cow<'a, str>,
@@ -130,7 +130,7 @@ pub(super) fn encode_undated(entry: &Entry) -> String {
             Access::Permit(permits) => StoredAccess::Permits(permits),
         },
         since: offset(entry.since),
-        request: entry.request,
+        lingers: entry.lingers,
         pid: entry.who.pid,
         host: Cow::Borrowed(&entry.who.host),
         function: Cow::Borrowed(&entry.who.function),
@@ -175,7 +175,8 @@ fn decode(text: &str) -> Option<Entry> {
         since: time(written, fields.since)?,
         expires: time(written, life.parse().ok()?)?,
         written,
-        request: fields.request,
+        hand_over: None,
+        lingers: fields.lingers,
         who: Who {
             pid: fields.pid,
             host: fields.host.into_owned(),
@@ -216,7 +217,7 @@ mod tests {
     }
 
     #[test]
-    fn format_1_is_read_in_any_order_and_written_back_unchanged() {
+    fn format_1_is_read_in_any_order_and_written_back() {
         let [holder, keeper, waiter] = FORMAT_1;
         let record = record_of(&[waiter, keeper, holder]).unwrap();
         let seen = record.entries().map(|e| (e.role, e.since, e.expires));
@@ -227,7 +228,19 @@ mod tests {
         ];
         assert_eq!(Vec::from_iter(seen), expected);
         assert_eq!(record.holders[0].who.note.as_deref(), Some("\"\né🔒\0"));
-        assert_eq!(Vec::from_iter(record.entries().map(encode)), FORMAT_1);
+        // A waiter's `request` asks for a hand-over, which we neither give nor ask for.
+        let written = FORMAT_1.map(|text| text.replace(r#""request":3,"#, ""));
+        assert_eq!(Vec::from_iter(record.entries().map(encode)), written);
+    }
+
+    #[test]
+    fn a_keeper_says_whether_it_lingers() {
+        let lingering = FORMAT_1[1].replace(r#""pid""#, r#""lingers":true,"pid""#);
+        for (text, lingers) in [(FORMAT_1[1], false), (&lingering, true)] {
+            let keeper = &record_of(&[text]).unwrap().holders[0];
+            assert_eq!(keeper.describe().is_lingering(), lingers);
+            assert_eq!(encode(keeper), text);
+        }
     }
 
     #[test]

@@ -41,12 +41,9 @@ fn encode(key: &str, hash: &KeyHash, hint: Hint) -> String {
         subject = format!("#{}", percent_encode(hash, ESCAPED));
     }
     match hint {
-        Hint::Granted {
-            owner,
-            request,
-            token,
-        } => format!("{subject} granted {} {request} {token}", owner.0),
-        Hint::Admitted(owner) => format!("{subject} admitted {}", owner.0),
+        Hint::Admitted(owner) | Hint::Granted { owner, .. } => {
+            format!("{subject} admitted {}", owner.0)
+        }
         Hint::Retry(pause) => format!("{subject} retry {}", pause.as_millis()),
         Hint::Check => format!("{subject} check"),
     }
@@ -61,11 +58,6 @@ fn decode(payload: &str) -> Option<(Subject, Hint)> {
         _ => return None,
     };
     let hint = match hint {
-        ["granted", owner, request, token] => Hint::Granted {
-            owner: Owner(owner.parse().ok()?),
-            request: request.parse().ok()?,
-            token: token.parse().ok()?,
-        },
         ["admitted", owner] => Hint::Admitted(Owner(owner.parse().ok()?)),
         ["retry", pause] => Hint::Retry(Duration::from_millis(pause.parse::<u32>().ok()?.into())),
         ["check"] => Hint::Check,
@@ -112,14 +104,9 @@ mod tests {
 
     #[test]
     fn every_hint_and_key_fits_a_payload_and_comes_back() {
-        let granted = Hint::Granted {
-            owner: Owner(u64::MAX),
-            request: 2,
-            token: 3,
-        };
         let retry = Hint::Retry(Duration::from_millis(25));
         let (short, long) = ("a b%20'\0é#", "é".repeat(4096));
-        for hint in [granted, Hint::Admitted(Owner(4)), retry, Hint::Check] {
+        for hint in [Hint::Admitted(Owner(u64::MAX)), retry, Hint::Check] {
             let subjects = [Subject::Key(short.into()), Subject::Hash(hash(&long))];
             for (key, subject) in [short, &long].into_iter().zip(subjects) {
                 let payload = encode(key, &hash(key), hint);

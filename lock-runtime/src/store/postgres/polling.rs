@@ -14,7 +14,7 @@ use super::rows::StoredRow;
 use super::table::PAGE;
 use super::task::hash;
 use crate::store::record::{Entry, Record, Role};
-use crate::store::{ClientId, Hint, Key, Notice, Op, Owner};
+use crate::store::{ClientId, Hint, Keep, Key, Notice, Op, Owner};
 
 /// The first in line polls this often. Each turn that is ahead of a waiter adds as much again, so
 /// a longer line adds few polls, and its far end makes do with its heartbeats.
@@ -74,8 +74,7 @@ fn stakes_in(record: &Record, us: ClientId) -> Vec<Stake> {
     let entries = holders.chain(record.waiters.iter().enumerate());
     let ours = entries.filter(|(_, entry)| entry.client == us && entry.role != Role::Keeper);
     let stake = |(position, entry): (usize, &Entry)| {
-        // An owner that was handed the lock may not have heard of that yet.
-        let is_waiting = entry.role == Role::Waiter || entry.request.is_some();
+        let is_waiting = entry.role == Role::Waiter;
         let turns_ahead = position / entry.access.capacity().max(1);
         let pause = match is_waiting {
             true => TURN_INTERVAL * turns_ahead as u32,
@@ -151,12 +150,11 @@ impl PostgresStore {
         let mut record = content.record();
         let nothing = Op::Release {
             owner: Owner::NONE,
-            min_hold: Duration::ZERO,
-            keeps_lease: false,
+            keep: Keep::default(),
             successor: None,
             brief: false,
         };
-        let (_, notices) = record.apply(&self.identity, &nothing, now);
+        let (_, notices) = record.apply(&self.identity, &nothing, now, &|_| false);
         let ours = |(client, hint)| match hint {
             Hint::Admitted(owner) if client == self.identity.client => Some(owner),
             _ => None,

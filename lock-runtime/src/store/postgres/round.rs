@@ -60,12 +60,12 @@ impl<'a> Round<'a> {
             (
                 Op::Release {
                     owner,
-                    min_hold,
+                    keep,
                     successor: None,
                     ..
                 },
                 None,
-            ) if min_hold.is_zero() => Some(format::owner_id(self.store.identity.client, *owner)),
+            ) if keep.is_nothing() => Some(format::owner_id(self.store.identity.client, *owner)),
             _ => None,
         }
     }
@@ -211,7 +211,7 @@ impl<'a> Round<'a> {
     fn apply(&self, task: &Task, mut record: Record, now: Micros) -> Outcome {
         let mut notices = Vec::new();
         let run = |op| {
-            let (mut reply, more) = record.apply(&self.store.identity, op, now);
+            let (mut reply, more) = record.apply(&self.store.identity, op, now, &|_| false);
             notices.extend(more);
             if let Reply::Inspected(Some(info)) = &mut reply {
                 info.key = task.key.to_string();

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use crate::model::timing::CLOCK_SLACK;
-use crate::model::{Access, Holder, Process};
-use crate::store::{Claim, ClientId, Identity, Owner, RequestNumber};
+use crate::model::{Access, Holder, Process, Standing};
+use crate::store::{Claim, ClientId, HandOver, Identity, Owner};
 
 /// The store's time: microseconds since 1970.
 pub(crate) type Micros = u64;
@@ -21,9 +21,10 @@ pub(crate) struct Entry {
     pub expires: Micros,
     /// The store's time when `expires` was set, which shows whether its clock has stepped back.
     pub written: Micros,
-    /// The request that set `expires`, if the owner can take a hand-over. A holder has one only
-    /// from the hand-over to its first renewal.
-    pub request: Option<RequestNumber>,
+    /// Only a waiter has one, from its latest request.
+    pub hand_over: Option<HandOver>,
+    /// It is a keeper because its body was cut short.
+    pub lingers: bool,
     pub who: Who,
 }
 
@@ -33,7 +34,7 @@ pub(crate) enum Role {
     Holder {
         token: u64,
     },
-    /// It has released, but keeps the key for its `min_hold`, or left it to expire.
+    /// It has released, but the key stays taken for a while.
     Keeper,
 }
 
@@ -85,7 +86,11 @@ impl Entry {
             note: self.who.note.clone(),
             access: self.access,
             since: SystemTime::UNIX_EPOCH + Duration::from_micros(self.since),
-            is_keeper: self.role == Role::Keeper,
+            standing: match self.role {
+                Role::Keeper if self.lingers => Standing::Lingering,
+                Role::Keeper => Standing::Kept,
+                Role::Waiter | Role::Holder { .. } => Standing::Active,
+            },
         })
     }
 }

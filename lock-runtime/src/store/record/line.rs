@@ -3,29 +3,21 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use super::{Entry, Micros, Notices, Record, Role, Who, later};
+use super::{Entry, Listens, Micros, Notices, Record, Role, Who, later};
 use crate::model::timing::{CALL_WINDOW, WAITER_LIFE};
 use crate::model::{Access, Holder};
-use crate::store::{Blocked, Claim, Hint, Identity, InLine, Owner, Place};
+use crate::store::{Blocked, Claim, HandOver, Hint, Identity, InLine, Owner, Place};
 
 /// One operation of one client on a record. Owners in its methods are that client's.
 pub(super) struct Change<'a> {
     pub record: &'a mut Record,
     pub client: &'a Identity,
     pub now: Micros,
+    pub listens: Listens<'a>,
     pub notices: Notices,
 }
 
-impl<'a> Change<'a> {
-    pub fn new(record: &'a mut Record, client: &'a Identity, now: Micros) -> Self {
-        Self {
-            record,
-            client,
-            now,
-            notices: Vec::new(),
-        }
-    }
-
+impl Change<'_> {
     /// The owner's entry as a holder or a keeper.
     pub fn holder(&mut self, owner: Owner) -> Option<&mut Entry> {
         let mut holders = self.record.holders.iter_mut();
@@ -76,7 +68,8 @@ impl<'a> Change<'a> {
             since,
             expires: later(self.now, WAITER_LIFE),
             written: self.now,
-            request: line.and_then(|line| line.request),
+            hand_over: line.and_then(|line| line.hand_over),
+            lingers: false,
             who: Who::new(self.client, claim),
         };
         match known {
@@ -92,9 +85,9 @@ impl<'a> Change<'a> {
         }
     }
 
-    /// Lets the front of the line in, as far as it fits. With a `ttl`, `asker` gets a whole
-    /// lease, and no notice. Returns how many fit but must ask for themselves: they
-    /// are now the first in line.
+    /// Lets the front of the line in, as far as it fits. With a `ttl`, `asker` gets that lease,
+    /// and no notice. Returns how many fit but must ask for themselves: they are now the first in
+    /// line.
     pub fn admit(&mut self, asker: Owner, ttl: Option<Duration>) -> usize {
         let (record, now) = (&mut *self.record, self.now);
         // Those who enter together share the key, so their tokens need no order.
@@ -109,18 +102,19 @@ impl<'a> Change<'a> {
             }
             let is_asker = next.is(self.client.client, asker);
             let ttl = ttl.filter(|_| is_asker);
-            if ttl.is_none() && next.request.is_none() {
+            // A whole lease is too much to give to a process that has died.
+            let handed = (next.hand_over).filter(|_| ttl.is_none() && (self.listens)(next.client));
+            let Some(ttl) = ttl.or(handed.map(|handed| handed.lease)) else {
                 called += 1;
                 continue;
-            }
+            };
 
             let mut holder = record.waiters.remove(called);
             record.last_token = token;
             (holder.role, holder.since) = (Role::Holder { token }, now);
-            let expires = ttl.map_or(holder.expires, |ttl| later(now, ttl));
-            holder.expire_at(expires, now);
-            holder.request = holder.request.filter(|_| ttl.is_none());
-            if let Some(request) = holder.request {
+            holder.expire_at(later(now, ttl), now);
+            holder.hand_over = None;
+            if let Some(HandOver { request, .. }) = handed {
                 let owner = holder.owner;
                 let granted = Hint::Granted {
                     owner,

@@ -4,12 +4,12 @@
 //!
 //! ```text
 //! acquire ──busy──▶ Waiter ──its own request, or a hand-over──▶ Holder ──release──▶ gone
-//!    └────────────────────────────free────────────────────────────┘ └─min_hold─▶ Keeper
+//!    └────────────────────────────free────────────────────────────┘ └──a `Keep`──▶ Keeper
 //! ```
 //!
 //! After every change, waiters enter from the front of the line as far as they fit beside the
-//! holders. One that can take a hand-over becomes a holder there and then, for the rest of its
-//! entry's life. Any other is called in, and its room is kept until it asks.
+//! holders. One that can take a hand-over, and whose process listens, becomes a holder there and
+//! then, with its whole lease. Any other is called in, and its room is kept until it asks.
 //!
 //! A store that can't run this code, but only a script, is held to it by a differential test.
 
@@ -23,13 +23,16 @@ pub(crate) use self::entry::{Entry, Micros, Role, Who, later};
 use self::line::Change;
 pub(crate) use self::pause::Neighbours;
 use super::{
-    Claim, ClientId, Forced, Hint, Identity, InLine, Next, Op, Owner, Place, Reply, Successor,
+    Claim, ClientId, Forced, Hint, Identity, InLine, Keep, Next, Op, Owner, Place, Reply, Successor,
 };
 use crate::model::LockInfo;
 use crate::model::timing::WAITER_LIFE;
 
 /// The notices that an operation calls for. Send them only once its change is stored.
 pub(crate) type Notices = Vec<(ClientId, Hint)>;
+
+/// Whether the store can tell that a client would hear a notice now.
+pub(crate) type Listens<'a> = &'a dyn Fn(ClientId) -> bool;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Record {
@@ -46,8 +49,20 @@ pub(crate) struct Record {
 
 impl Record {
     /// Runs one operation at the store's time `now`. An inspection's key is left empty.
-    pub fn apply(&mut self, client: &Identity, op: &Op, now: Micros) -> (Reply, Notices) {
-        let mut change = Change::new(self, client, now);
+    pub fn apply(
+        &mut self,
+        client: &Identity,
+        op: &Op,
+        now: Micros,
+        listens: Listens<'_>,
+    ) -> (Reply, Notices) {
+        let mut change = Change {
+            record: self,
+            client,
+            now,
+            listens,
+            notices: Vec::new(),
+        };
         let reply = match op {
             Op::Acquire { claim, ttl, line } => change.acquire(claim, *ttl, *line),
             Op::Renew { claim, ttl, token } => {
@@ -55,11 +70,10 @@ impl Record {
             }
             Op::Release {
                 owner,
-                min_hold,
-                keeps_lease,
+                keep,
                 successor,
                 ..
-            } => change.release(*owner, *min_hold, *keeps_lease, successor.as_deref()),
+            } => change.release(*owner, *keep, successor.as_deref()),
             Op::Inspect => Reply::Inspected(change.record.inspect(now)),
             Op::ForceRelease => Reply::Forced(change.force_release()),
         };
@@ -154,22 +168,16 @@ impl Change<'_> {
         }
         holder.follow_clock(now);
         holder.expire_at(holder.expires.max(later(now, ttl)), now);
-        (holder.request, holder.who) = (None, Who::new(client, claim));
+        holder.who = Who::new(client, claim);
         Some(held)
     }
 
-    fn release(
-        &mut self,
-        owner: Owner,
-        min_hold: Duration,
-        keeps_lease: bool,
-        next: Option<&Successor>,
-    ) -> Reply {
+    fn release(&mut self, owner: Owner, keep: Keep, next: Option<&Successor>) -> Reply {
         let now = self.now;
         self.record.prune(now);
         let found = self.holder(owner).is_some() || self.waiter(owner).is_some();
         self.leave_line(owner);
-        let leaver = self.end_hold(owner, min_hold, keeps_lease);
+        let leaver = self.end_hold(owner, keep);
 
         let next = next.filter(|next| {
             let owner = next.claim.owner;
@@ -187,7 +195,7 @@ impl Change<'_> {
 
         let called = self.admit(successor.unwrap_or(owner), next.and_then(|next| next.ttl));
         self.call_in(0..called, successor);
-        // Waiters have seen the lease, and a short `min_hold` ends before they ask again.
+        // Waiters have seen the lease, and a short keep ends before they ask again.
         if leaver.is_some()
             && let Some(kept_until) = self.holder(owner).map(|keeper| keeper.expires)
             && kept_until < later(now, WAITER_LIFE)
@@ -207,18 +215,19 @@ impl Change<'_> {
     }
 
     /// Removes the owner's hold, or makes it a keeper. Gives the entry as it was.
-    fn end_hold(&mut self, owner: Owner, min_hold: Duration, keeps_lease: bool) -> Option<Entry> {
+    fn end_hold(&mut self, owner: Owner, keep: Keep) -> Option<Entry> {
         let (now, client) = (self.now, self.client.client);
         self.token_of(owner)?;
         let holder = self.holder(owner)?;
         let leaver = holder.clone();
         // After the clock has stepped back, `since` lies in the future.
-        let mut kept_until = later(holder.since.min(now), min_hold);
-        if keeps_lease {
+        let lingers_until = later(now, keep.linger);
+        let mut kept_until = later(holder.since.min(now), keep.min_hold).max(lingers_until);
+        if keep.rest_of_lease {
             kept_until = kept_until.max(holder.expires);
         }
         if kept_until > now {
-            (holder.role, holder.request) = (Role::Keeper, None);
+            (holder.role, holder.lingers) = (Role::Keeper, kept_until == lingers_until);
             holder.expire_at(kept_until, now);
         } else {
             self.record.holders.retain(|other| !other.is(client, owner));

@@ -139,6 +139,10 @@ impl<'a> ScriptCall<'a> {
         for request in &mut self.requests {
             if let Op::Release { successor, .. } = &mut request.op {
                 successor.take_if(|_| !self.node.may_grant(&self.nodes.store));
+                // Only an acquire waits for the replicas, so there the successor must ask.
+                if let Some(next) = successor {
+                    next.ttl.take_if(|_| self.nodes.store.replica_acks > 0);
+                }
             }
         }
 

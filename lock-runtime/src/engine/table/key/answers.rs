@@ -7,13 +7,14 @@ use crate::engine::table::grant::Grant;
 use crate::engine::table::lease::Lease;
 use crate::engine::table::release::Release;
 use crate::engine::table::ticket::Failure;
-use crate::engine::table::waiter::{Handed, Waiter};
+use crate::engine::table::waiter::Waiter;
 use crate::engine::table::{Step, Trouble};
 use crate::error::LossReason;
-use crate::model::timing::{LEAST_HANDED_LIFE, WAITER_LIFE};
+use crate::model::timing::HANDED_LEASE;
 use crate::model::{Access, Moment, Terms};
 use crate::store::{
-    Claim, Hint, InLine, Next, Op, Owner, Place, Reply, Request, StoreError, Successor,
+    Blocked, Claim, Hint, Next, Op, Owner, Place, Reply, Request, RequestNumber, StoreError,
+    Successor,
 };
 
 type Outcome = Result<Reply, StoreError>;
@@ -25,16 +26,7 @@ impl KeyState {
                 owner,
                 request,
                 token,
-            } => {
-                let Some(waiter) = self.waiter_of(owner) else {
-                    return;
-                };
-                match waiter.handed(request) {
-                    Handed::Since(sent) => self.handed_over(token, sent, step),
-                    Handed::Unknown => waiter.admitted(step.now),
-                    Handed::Overtaken => {}
-                }
-            }
+            } => self.handed_over(owner, request, token, step),
             Hint::Admitted(owner) => {
                 if let Some(waiter) = self.waiter_of(owner) {
                     waiter.admitted(step.now);
@@ -45,7 +37,10 @@ impl KeyState {
                     waiter.hint(step.now + pause);
                 }
             }
-            Hint::Check => self.update_grants(step, |grant, step| grant.lease.renew_by(step.now)),
+            Hint::Check => {
+                self.doubted_at = Some(step.now);
+                self.update_grants(step, |grant, step| grant.lease.doubt(step.now));
+            }
         }
     }
 
@@ -62,11 +57,11 @@ impl KeyState {
             Op::Acquire { claim, ttl, line } => {
                 let owner = claim.owner;
                 if self.waiter_of(owner).is_some() {
-                    self.waiter_answered(sent, *line, outcome, step);
+                    self.waiter_answered(sent, line.is_some(), outcome, step);
                 } else if let Some(terms) = self.spares.as_mut().and_then(|s| s.answered(owner)) {
                     self.spare_answered(claim, &terms, sent, &outcome, step);
                 } else {
-                    self.late_answer(owner, *ttl, line.is_some(), &outcome, step);
+                    self.late_answer(owner, *ttl, sent, line.is_some(), &outcome, step);
                 }
             }
             Op::Renew { claim, .. } => {
@@ -88,7 +83,7 @@ impl KeyState {
     fn waiter_answered(
         &mut self,
         sent: Moment,
-        line: Option<InLine>,
+        joined_line: bool,
         outcome: Outcome,
         step: &mut Step<'_>,
     ) {
@@ -99,7 +94,7 @@ impl KeyState {
         let access = waiter.terms.access;
         match outcome {
             Ok(Reply::Granted { token }) => self.granted(token, sent, step),
-            Ok(Reply::Blocked(blocked)) => waiter.blocked(blocked, line, step),
+            Ok(Reply::Blocked(blocked)) => self.blocked(blocked, sent, joined_line, step),
             Ok(Reply::PermitsDiffer(permits)) => {
                 waiter.ask_again(step.now);
                 let failure = Failure::PermitsDiffer(permits);
@@ -120,7 +115,17 @@ impl KeyState {
         }
     }
 
-    /// The waiter's request of `sent` won a whole lease.
+    fn blocked(&mut self, blocked: Blocked, sent: Moment, joined_line: bool, step: &mut Step<'_>) {
+        self.note_for_spares(false);
+        if blocked.holder.is_lingering() {
+            self.queue.met_linger(step.now);
+        }
+        if let Some(waiter) = &mut self.waiter {
+            waiter.blocked(blocked, sent, joined_line, step);
+        }
+    }
+
+    /// The waiter's request of `sent` won the lock.
     fn granted(&mut self, token: u64, sent: Moment, step: &mut Step<'_>) {
         let Some(waiter) = &mut self.waiter else {
             return;
@@ -132,21 +137,31 @@ impl KeyState {
         }
     }
 
-    /// A release turned the entry that the waiter's request of `sent` wrote into a hold.
-    fn handed_over(&mut self, token: u64, sent: Moment, step: &mut Step<'_>) {
-        let Some(waiter) = &mut self.waiter else {
-            return;
-        };
-        let lease = Lease::handed_over(&waiter.terms, sent, step.now);
-        match step.now + LEAST_HANDED_LIFE <= lease.end.deadline() {
-            true => self.waiter_won(token, lease, step),
-            // Its own request finds it the holder, and makes the lease whole.
-            false => waiter.admitted(step.now),
+    /// A release has made the owner a holder, with the lease that its `request` had named.
+    fn handed_over(
+        &mut self,
+        owner: Owner,
+        request: RequestNumber,
+        token: u64,
+        step: &mut Step<'_>,
+    ) {
+        let doubted_at = self.doubted_at;
+        if let Some(waiter) = self.waiter_of(owner) {
+            match waiter.handed_since(request, step.now) {
+                Some(sent) if doubted_at < Some(sent) => self.granted(token, sent, step),
+                // If it is the holder, its own request finds that out and renews the lease.
+                _ => waiter.admitted(step.now),
+            }
+        } else if self.grants.get(owner).is_none() && step.common.owners.is_past_waiter(owner) {
+            self.give_back(owner, HANDED_LEASE[1], step);
         }
     }
 
     fn waiter_won(&mut self, token: u64, lease: Lease, step: &mut Step<'_>) {
         if let Some(mut waiter) = self.waiter.take() {
+            if !waiter.is_fresh() {
+                step.common.owners.remember(waiter.claim.owner);
+            }
             waiter.end(step);
             let grant = Grant::new(waiter.claim, &waiter.terms, token, lease, step.now);
             self.seat_callers(grant, &waiter.terms, waiter.place, step);
@@ -173,6 +188,9 @@ impl KeyState {
             self.release(Release::of_waiter(owner, terms, step.now), place, step);
             return false;
         }
+        if self.doubted_at >= Some(grant.lease.began) {
+            grant.lease.doubt(step.now);
+        }
         if terms.access == Access::Write {
             self.writer = Some(owner);
         }
@@ -197,7 +215,7 @@ impl KeyState {
             }
             // The waiter learns of any obstacle by its own request.
             _ => {
-                self.late_answer(claim.owner, terms.first_ttl(), false, outcome, step);
+                self.late_answer(claim.owner, terms.first_ttl(), sent, false, outcome, step);
                 false
             }
         };
@@ -215,28 +233,33 @@ impl KeyState {
         &mut self,
         owner: Owner,
         ttl: Duration,
+        sent: Moment,
         joined_line: bool,
         outcome: &Outcome,
         step: &mut Step<'_>,
     ) {
         if self.grants.get(owner).is_some() {
-            return self.update_grant(owner, step, |grant, step| {
+            return self.update_grant(owner, step, |grant, step| match outcome {
+                _ if grant.lease.end.loss(step.now).is_some() => {}
                 // A new token means that the lock was gone in between.
-                if matches!(outcome, Ok(Reply::Granted { token }) if *token > grant.token)
-                    && grant.lease.end.loss(step.now).is_none()
-                {
+                Ok(Reply::Granted { token }) if *token > grant.token => {
                     grant.lease.end.lose(LossReason::Removed);
                 }
+                Ok(Reply::Blocked(_)) if sent > grant.lease.began => grant.lease.doubt(step.now),
+                _ => {}
             });
         }
         let may_be_stored = match outcome {
             Ok(reply) => joined_line || matches!(reply, Reply::Granted { .. }),
             Err(fault) => fault.may_have_run(),
         };
-        if !may_be_stored {
-            return;
+        if may_be_stored {
+            self.give_back(owner, ttl, step);
         }
-        // It may have run after its own release, even after one that is still unanswered.
+    }
+
+    /// A request of the owner's may have run after its release, even one that is still unanswered.
+    fn give_back(&mut self, owner: Owner, ttl: Duration, step: &mut Step<'_>) {
         match self.releases.get_mut(owner) {
             Some(release) => release.repeat_after(step.now),
             None => self.release(Release::of_unused(owner, ttl, step.now), Place::BACK, step),
@@ -261,8 +284,14 @@ impl KeyState {
                 } => Reply::Granted { token },
                 reply => reply,
             });
-            let ttl = ttl.unwrap_or(WAITER_LIFE);
-            self.late_answer(claim.owner, ttl, true, &as_acquire, step);
+            self.late_answer(
+                claim.owner,
+                ttl.unwrap_or_default(),
+                sent,
+                true,
+                &as_acquire,
+                step,
+            );
         }
         let next = match outcome {
             Ok(Reply::Released { found, next }) => {
@@ -291,10 +320,7 @@ impl KeyState {
             return;
         };
         match next {
-            Next::Wait(blocked) => {
-                waiter.blocked(blocked, Some(successor.line), step);
-                self.note_for_spares(false);
-            }
+            Next::Wait(blocked) => self.blocked(blocked, sent, true, step),
             Next::Ask | Next::Pause(_) => waiter.ask_again(earliest),
             Next::Granted { token } => self.granted(token, sent, step),
         }

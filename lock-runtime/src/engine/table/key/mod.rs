@@ -47,6 +47,9 @@ pub(crate) struct KeyState {
     barring_releases: u32,
     /// No new waiter asks before then, so that other clients get their chance at the key.
     pause_ends: Option<Moment>,
+    /// When the store last gave cause to think that it had lost the key's holds. That covers
+    /// grants whose answer or notice was still on its way.
+    doubted_at: Option<Moment>,
     pub(super) asks: Asks,
 }
 
@@ -62,11 +65,12 @@ impl KeyState {
             return;
         };
         step.wake(ticket.clone());
+        self.queue.advance(step.now);
         match left {
             Left::Queue => drop(self.queue.remove(ticket.id)),
             Left::Seat(owner) => {
                 if let Some(grant) = self.grants.get_mut(owner)
-                    && grant.unseat(ticket)
+                    && grant.unseat(ticket, step.now)
                 {
                     grant.pass_on(ticket, &mut self.queue, step);
                     if grant.is_vacant() {
@@ -114,6 +118,7 @@ impl KeyState {
             self.fail_front(&Failure::ShutDown, |_| true, step);
         }
         self.pause_ends.take_if(|ends| *ends <= step.now);
+        self.queue.advance(step.now);
         for owner in self.releases.take_due(step.now) {
             self.update_release(owner, step, |_, _| true);
         }
@@ -159,6 +164,9 @@ impl KeyState {
         };
         self.writer.take_if(|writer| *writer == owner);
         self.lost_grants -= u32::from(grant.is_lost());
+        if !grant.keep.linger.is_zero() {
+            self.queue.met_linger(step.now);
+        }
         let release = Release::of_grant(&grant, caller.cloned(), step.now);
         self.release(release, Place::BACK, step);
     }
@@ -173,6 +181,9 @@ impl KeyState {
         release.bars_asking = self.barring_releases == 0 || self.queue.len() == 0;
         self.barring_releases += u32::from(release.bars_asking);
         let owner = release.owner;
+        if release.is_of_unused() {
+            step.common.owners.remember(owner);
+        }
         self.releases.insert(owner, release, step.now);
         self.update_release(owner, step, |_, _| true);
     }

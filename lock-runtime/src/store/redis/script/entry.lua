@@ -2,15 +2,16 @@
 
 local min = math.min
 local HOLDER, WAITER, KEEPER = 'h', 'w', 'k'
+local LINGERS = ';L'
 
 -- `who` ends where the trailer or the note begins. `span` is the life, in ms, that the entry had
--- left when it was last written, and `request` the number that a hand-over must name.
+-- left when it was last written, and `mark` the rest of the trailer.
 local function parse_entry(field, value)
-  local role, since, life, who, access, span, request, note = match(value,
-    '^([hwk]) (%d+) (%-?%d+) ((%S+)[^\30\31]*)\30?(%d*),?(%d*)(.*)')
+  local role, since, life, who, access, span, mark, note = match(value,
+    '^([hwk]) (%d+) (%-?%d+) ((%S+)[^\30\31]*)\30?(%d*)([^\31]*)(.*)')
   if not role then return nil end
   local entry = { field = field, role = role, since = since, expires = since + life * 1000,
-    access = access, who = who, note = note, request = request ~= '' and request }
+    access = access, who = who, note = note, mark = mark }
   -- More life than that shows that the clock has stepped back.
   local longest = (span == '' and life or span) * 1000
   if longest > 0 and entry.expires > now + longest + CLOCK_SLACK then
@@ -20,20 +21,15 @@ local function parse_entry(field, value)
 end
 
 -- `since` stays text, which is exact, and sorts as the number does.
-local function new_entry(field, role, since, expires, description, request)
+local function new_entry(field, role, since, expires, description, mark)
   local who, access, note = match(description, '^((%S+)[^\31]*)(.*)')
   return { field = field, role = role, since = since, expires = expires, access = access,
-    who = who, note = note, request = request }
+    who = who, note = note, mark = mark or '' }
 end
 
 local function entry_text(entry)
   local life, span = millis(entry.expires - entry.since), millis(entry.expires - now)
-  local trailer = ''
-  if entry.request then
-    trailer = format('\30%d,%s', span, entry.request)
-  elseif span ~= life then
-    trailer = format('\30%d', span)
-  end
+  local trailer = (span ~= life or entry.mark ~= '') and format('\30%d%s', span, entry.mark) or ''
   return format('%s %s %d ', entry.role, entry.since, life) .. entry.who .. trailer .. entry.note
 end
 

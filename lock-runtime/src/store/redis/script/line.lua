@@ -33,25 +33,24 @@ local function other_permits(lock, access)
   return lock.permits ~= access and tonumber(lock.permits or '')
 end
 
--- A waiter for the place that `line` asks for: 'PLACE' or 'PLACE,REQUEST', with 0 for the back.
+-- A waiter for the place that `line` asks for: 'PLACE' or 'PLACE;REQUEST;LEASE', with 0 for the back.
 local function new_waiter(lock, field, who, line)
-  local place, request = match(line, '^(%d*),?(%d*)')
+  local place, mark = match(line, '^(%d*)(.*)')
   if place == '' or place == '0' then
     place = micros_text
     if lock.latest and lock.latest >= place then place = format('%.0f', lock.latest + 1) end
   end
-  return new_entry(field, WAITER, place, now + WAITER_LIFE, who, request ~= '' and request)
+  return new_entry(field, WAITER, place, now + WAITER_LIFE, who, mark)
 end
 
 local function make_holder(lock, entry, ttl)
-  entry.role, entry.since = HOLDER, micros_text
-  if ttl then entry.expires, entry.request = now + ttl * 1000, false end
+  entry.role, entry.since, entry.expires, entry.mark = HOLDER, micros_text, now + ttl * 1000, ''
   put(lock, entry)
   lock.holders[#lock.holders + 1], lock.access, lock.holders_changed = entry, entry.access, true
   if tonumber(entry.access) then lock.permits = entry.access end
 end
 
--- Lets the front of the line in. With a `ttl`, `asker` gets a whole lease and no notice; it stands
+-- Lets the front of the line in. With a `ttl`, `asker` gets that lease and no notice; it stands
 -- last if it only visits. Returns how many fit but must ask for themselves.
 local function admit(lock, asker, ttl)
   local called = 0
@@ -62,12 +61,12 @@ local function admit(lock, asker, ttl)
     local in_line = waiter_at(lock, called + 1)
     local waiter = in_line or asker and asker.only_visits and asker.role == WAITER and asker
     if not waiter or inside and waiter.access ~= inside then break end
-    if waiter == asker and ttl or waiter.request then
+    local request, lease = nil, waiter == asker and ttl
+    if not lease then request, lease = terms_of_hand_over(waiter.field, waiter.mark) end
+    if lease then
       if in_line then table.remove(lock.line, called + 1) end
-      make_holder(lock, waiter, waiter == asker and ttl)
-      if waiter.request then
-        notify(lock, waiter, 'g', ',' .. waiter.request .. ',' .. micros_text, true)
-      end
+      make_holder(lock, waiter, lease)
+      if request then notify(lock, waiter, 'g', ',' .. request .. ',' .. micros_text, true) end
     else
       called = called + 1
     end
@@ -95,19 +94,19 @@ local function blocked(lock, waiter)
 end
 
 -- When the key must now expire; nil to leave that alone. It lives as long as its last holder.
--- Where no holder has a whole lease, the line must outlast them, or the nearest process would win.
--- But where Redisson waits, the end of a `min_hold` is its only chance.
+-- Where there are only keepers, the line must outlast them, or the nearest process would win.
+-- But where Redisson waits, a keeper's end is its only chance.
 local function key_ends(lock)
   local has_unlisted_lease = lock.unlisted > lock.keepers
-  local ends, has_lease, is_handed = max(now + 1, lock.kept), has_unlisted_lease, false
+  local ends, has_lease = max(now + 1, lock.kept), has_unlisted_lease
   for _, holder in ipairs(lock.holders) do
     ends = max(ends, holder.expires)
-    if holder.request then is_handed = true elseif holder.role == HOLDER then has_lease = true end
+    if holder.role == HOLDER then has_lease = true end
   end
   if has_lease then
     if not lock.holders_changed then return nil end
     if has_unlisted_lease then ends = max(ends, now + call('PTTL', lock.key) * 1000) end
-  elseif waiter_at(lock, 1) and (is_handed or holder_count(lock) == 0 or not redisson_waits(lock.key)) then
+  elseif waiter_at(lock, 1) and (holder_count(lock) == 0 or not redisson_waits(lock.key)) then
     if not lock.is_whole then return max(ends, now + WAITER_LIFE + 1000) end
     for _, waiter in ipairs(lock.line) do ends = max(ends, waiter.expires) end
   end

@@ -18,7 +18,7 @@ local LISTED = 3
 -- may go on counting after it has expired, for up to this many microseconds for each field.
 local LARGE, RECOUNT_DELAY = 128, 100
 -- Waiters who rejoin can swell a page.
-local ITEM_BYTES, SWOLLEN_BYTES = 56, 3600
+local ITEM_BYTES, SWOLLEN_BYTES = 72, 4600
 
 local function read(lock, field)
   local text = lock.stored[field]

@@ -1,5 +1,5 @@
 -- ARGV[1] is '1' on Cluster. Then come runs of like requests, one request for each of KEYS:
---   the operation, the length of the run, a time in ms, who asks, one more argument that the
+--   the operation, the length of the run, a time or two in ms, who asks, one more argument that the
 --   operation names, and each request's field.
 -- The operations: a acquire, n renew, r release, e release but keep the lease, d release a brief
 -- hold, i inspect, f release by force.

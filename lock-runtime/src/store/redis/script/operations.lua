@@ -39,7 +39,7 @@ local function acquire(key, field, ttl, who, line)
 
   if known then
     if line ~= '' then
-      known.expires, known.request = waiter.expires, waiter.request
+      known.expires, known.mark = waiter.expires, waiter.mark
       put(lock, known)
     end
     waiter = known
@@ -96,8 +96,9 @@ local function hand_over(lock, leaver, successor, ttl)
   return advice
 end
 
--- `line` is '' or the place, the field and perhaps the lease of a successor, whom `who` describes.
-local function release(key, field, min_hold, who, line, keeps_lease)
+-- `times` is 'MIN_HOLD,LINGER'. `line` is '' or the place, the field and perhaps the lease of a
+-- successor, whom `who` describes.
+local function release(key, field, times, who, line, keeps_lease)
   local lock = load(key)
   if not lock or lock.size == 0 and line == '' then return 0 end
 
@@ -106,11 +107,14 @@ local function release(key, field, min_hold, who, line, keeps_lease)
   if leaver then
     lock.holders_changed = true
     if not strike(lock.holders, leaver) then lock.unlisted = lock.unlisted - 1 end
+    local min_hold, linger = match(times, '(%d+),(%d+)')
+    local lingers_until = now + linger * 1000
     -- After the clock has stepped back, `since` lies in the future.
-    local kept_until = min(leaver.since + 0, now) + min_hold * 1000
+    local kept_until = max(min(leaver.since + 0, now) + min_hold * 1000, lingers_until)
     if keeps_lease then kept_until = max(kept_until, leaver.expires) end
     if kept_until > now then
-      leaver.role, leaver.expires, leaver.request = KEEPER, kept_until, false
+      leaver.role, leaver.expires = KEEPER, kept_until
+      leaver.mark = kept_until == lingers_until and LINGERS or ''
       lock.holders[#lock.holders + 1] = leaver
       put(lock, leaver)
     else
@@ -132,8 +136,8 @@ local function release(key, field, min_hold, who, line, keeps_lease)
   return advice and { 'r', found, advice } or found
 end
 
-local function leave_to_expire(key, field, min_hold, who, line)
-  return release(key, field, min_hold, who, line, true)
+local function leave_to_expire(key, field, times, who, line)
+  return release(key, field, times, who, line, true)
 end
 
 -- The rest of the release of a brief, exclusive hold, whose entry main.lua has removed if it `found` it.

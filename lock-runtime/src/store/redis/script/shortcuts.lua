@@ -25,13 +25,13 @@ end
 
 -- A heartbeat, or a newcomer, in a line that has an index.
 local function wait_in_line(key, field, _, who, line)
-  local wanted_place, request = match(line, '^(%d+),(%d+)$')
+  local wanted_place, mark = match(line, '^(%d+)(.*)')
   local writer, note = match(who, '^(w [^\31]*)(.*)')
-  local size = request and writer and try('HLEN', key)
+  local size = wanted_place and writer and try('HLEN', key)
   if type(size) ~= 'number' or size <= SMALL then return nil end
   local most_pages, latest, first, last, holder_field = read_index(key, size)
   local holder = latest and call('HGET', key, holder_field) or ''
-  local since, life, span, handed = match(holder, '^h (%d+) (%d+) [^\30\31]*\30?(%d*)(,?)')
+  local since, life, span = match(holder, '^h (%d+) (%d+) [^\30\31]*\30?(%d*)')
   local held_until = live_until(since, life, span)
   if not held_until then return nil end
 
@@ -44,9 +44,8 @@ local function wait_in_line(key, field, _, who, line)
     if not items or #items >= #EXPIRED + PAGE_BYTES then return nil end
   end
 
-  if handed ~= '' then call('PEXPIRE', key, millis(max(held_until - now, WAITER_LIFE + 1000))) end
   local entry = format('w %s %d ', place, millis(now + WAITER_LIFE - place)) .. writer
-    .. format('\30%d,%s', WAITER_LIFE / 1000, request) .. note
+    .. format('\30%d%s', WAITER_LIFE / 1000, mark) .. note
   if known then
     call('HSET', key, field, entry)
   else
@@ -56,10 +55,9 @@ local function wait_in_line(key, field, _, who, line)
   return { 'b', holder, place + 0, millis(held_until - now) }
 end
 
--- Of a small hash of live waiters: the first one's field and entry, when the last of them
--- expires, and the chain.
+-- Of a small hash of live waiters: the first one's field and entry, and the chain.
 local function read_small_line(key)
-  local hash, first, first_place, ends, chain = call('HGETALL', key), nil, nil, 0, nil
+  local hash, first, first_place, chain = call('HGETALL', key), nil, nil, nil
   for i = 1, #hash, 2 do
     if hash[i] == CHAIN then
       chain = hash[i + 1]
@@ -68,10 +66,9 @@ local function read_small_line(key)
       local expires = match(hash[i], '^lr1:') and live_until(place, life, span)
       if not expires or place == first_place then return nil end
       if not first or place < first_place then first, first_place = i, place end
-      ends = max(ends, expires)
     end
   end
-  if first then return hash[first], hash[first + 1], ends, chain end
+  if first then return hash[first], hash[first + 1], chain end
 end
 
 -- As `read_small_line`, through the index, and then the fields to set once the first has entered.
@@ -82,26 +79,26 @@ local function read_indexed_line(key, size, gone)
   local entry = place and call('HGET', key, field)
   if entry and match(entry, '^w (%d+)') == place then
     local chain = call('HGET', key, CHAIN)
-    return field, entry, now + WAITER_LIFE + 1000, chain, PAGE .. first, EXPIRED .. rest,
+    return field, entry, chain, PAGE .. first, EXPIRED .. rest,
       INDEX, index_text(chain and size or size + 1, most_pages, latest, first, last, field)
   end
 end
 
-local function hand_to(key, field, entry, ends, chain, ...)
-  local place, life, writer, span, request, note = match(entry or '',
-    '^w (%d+) (%d+) (w [^\30\31]*)\30(%d+),(%d+)(.*)')
-  local expires = live_until(place, life, span)
-  local manager, serial = match(field or '', '^lr1:(%x+):(%d+)$')
+local function hand_to(key, field, entry, chain, ...)
+  local place, life, writer, span, mark, note = match(entry or '',
+    '^w (%d+) (%d+) (w [^\30\31]*)\30(%d+)([^\31]*)(.*)')
   local age = now - (tonumber(chain or '') or now)
-  if not (expires and manager) or age < 0 or age >= BLIND_CHAIN
+  if not live_until(place, life, span) or age < 0 or age >= BLIND_CHAIN
     or age >= COURTEOUS_CHAIN and redisson_waits(key) then
     return nil
   end
+  local request, lease = terms_of_hand_over(field, mark)
+  if not request then return nil end
 
-  life = millis(expires - now)
-  call('PEXPIRE', key, millis(max(ends, expires) - now))
-  call('HSET', key, field, format('h %s %d ', micros_text, life) .. writer
-    .. format('\30%d,%s', life, request) .. note, CHAIN, age == 0 and micros_text or chain, ...)
+  local manager, serial = match(field, '^lr1:(%x+):(%d+)$')
+  call('PEXPIRE', key, lease)
+  call('HSET', key, field, 'h ' .. micros_text .. ' ' .. lease .. ' ' .. writer .. note,
+    CHAIN, age == 0 and micros_text or chain, ...)
   try('PUBLISH', 'lock-runtime:' .. manager,
     'g ' .. serial .. ',' .. request .. ',' .. micros_text .. ' ' .. key)
   wake_redisson(redisson_channel(key))

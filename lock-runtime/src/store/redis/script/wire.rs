@@ -5,9 +5,10 @@ use std::time::{Duration, SystemTime};
 
 use redis::{Cmd, Value};
 
-use crate::model::{Access, Holder, LockInfo, Process};
+use crate::model::{Access, Holder, LockInfo, Process, Standing};
 use crate::store::{
-    Blocked, Claim, Forced, Hint, Identity, InLine, Next, Notice, Op, Owner, Place, Reply, Request,
+    Blocked, Claim, Forced, HandOver, Hint, Identity, InLine, Next, Notice, Op, Owner, Place,
+    Reply, Request,
 };
 
 pub(crate) const SCRIPT: &str = concat!(
@@ -31,6 +32,8 @@ pub(crate) const SCRIPT: &str = concat!(
 /// In an entry, these follow the function: the script's own trailer, and then the note.
 const TRAILER: char = '\x1e';
 const NOTE: char = '\x1f';
+/// Ends the trailer of a keeper whose body was cut short.
+const LINGERS: &str = ";L";
 
 /// Appends what follows the script in `EVAL` or `EVALSHA`.
 pub(crate) fn encode(cmd: &mut Cmd, identity: &Identity, cluster: bool, requests: &[Request]) {
@@ -100,12 +103,12 @@ impl Arguments<'_> {
             }
             Op::Release { brief: true, .. } => self.start("d", count, Duration::ZERO).blanks(2),
             Op::Release {
-                min_hold,
-                keeps_lease,
-                successor,
-                ..
+                keep, successor, ..
             } => {
-                self.start(if *keeps_lease { "e" } else { "r" }, count, *min_hold);
+                let name = if keep.rest_of_lease { "e" } else { "r" };
+                self.cmd.arg(name).arg(count);
+                let [min_hold, linger] = [keep.min_hold, keep.linger].map(millis_up);
+                self.push(format_args!("{min_hold},{linger}"));
                 let Some(next) = successor else {
                     return self.blanks(2);
                 };
@@ -162,7 +165,10 @@ struct Line(InLine);
 impl fmt::Display for Line {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.0.place.0)?;
-        self.0.request.map_or(Ok(()), |it| write!(f, ",{it}"))
+        let Some(HandOver { request, lease }) = self.0.hand_over else {
+            return Ok(());
+        };
+        write!(f, ";{request};{}", millis_up(lease))
     }
 }
 
@@ -285,14 +291,19 @@ fn parse_entry(entry: &str) -> Option<Holder> {
         Some((function, note)) => (function, Some(note.into())),
         None => (rest, None),
     };
+    let (function, trailer) = function.split_once(TRAILER).unwrap_or((function, ""));
     Some(Holder::ours(Process {
         host: host.to_owned(),
         pid: pid.parse().ok()?,
-        function: function.split(TRAILER).next()?.to_owned(),
+        function: function.to_owned(),
         note,
         access,
         since,
-        is_keeper: role == "k",
+        standing: match role {
+            "k" if trailer.ends_with(LINGERS) => Standing::Lingering,
+            "k" => Standing::Kept,
+            _ => Standing::Active,
+        },
     }))
 }
 

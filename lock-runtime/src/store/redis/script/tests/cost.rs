@@ -94,7 +94,7 @@ fn permits_that_are_kept_and_expire_one_by_one() {
             for client in (first..first + count).map(|it| Identity::new(it.into())) {
                 stage.now += MIN_HOLD.as_micros() as u64 / count;
                 stage.run(&client, &acquire(Access::Permit(5000), Place::BACK, None));
-                stage.run(&client, &release_keeping(MIN_HOLD, false));
+                stage.run(&client, &release_keeping(MIN_HOLD));
             }
             (stage.work - before) / count
         });

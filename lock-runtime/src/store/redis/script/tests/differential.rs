@@ -14,7 +14,8 @@ use crate::model::timing::COURTEOUS_CHAIN;
 use crate::model::{Access, Site};
 use crate::store::record::{Entry, Micros, Neighbours, Notices, Record, Role};
 use crate::store::{
-    Blocked, Claim, Hint, Identity, InLine, Next, Op, Owner, Place, Reply, Successor,
+    Blocked, Claim, ClientId, HandOver, Hint, Identity, InLine, Keep, Next, Op, Owner, Place,
+    Reply, Successor,
 };
 
 /// Time moves in steps of this, and no duration is a multiple of it, so that the script's rounding
@@ -40,6 +41,7 @@ fn the_script_follows_the_rules() {
     let wanted = [
         "called",
         "handed",
+        "lingered",
         "paged",
         "paused",
         "permits differ",
@@ -91,13 +93,15 @@ impl Trial {
                 owner: Owner(1),
                 access: accesses[index % accesses.len()],
                 site: Site::Function("shop::claim it"),
-                note: (index % 3 == 0).then(|| "a \x1e1,2 \x1f note".into()),
+                note: (index % 3 == 0).then(|| "a \x1e1;2;3 \x1f note;L".into()),
             },
             place: Place::BACK,
             takes_hand_over: index < able,
         };
+        let mut stage = Stage::new(redis);
+        stage.deaf = Some(random.u128(..6));
         Self {
-            stage: Stage::new(redis),
+            stage,
             actors: (0..count).map(actor).collect(),
             accesses,
             record: Record::default(),
@@ -121,7 +125,8 @@ impl Trial {
         self.record.last_token = 0;
 
         let identity = self.actors[index].identity.clone();
-        let (reply, notices) = self.record.apply(&identity, &op, self.stage.now);
+        let listens = |client: ClientId| Some(client.0 % 16) != self.stage.deaf;
+        let (reply, notices) = (self.record).apply(&identity, &op, self.stage.now, &listens);
         self.stage.is_awaited = self.record.neighbours == Neighbours::Waiting;
         let (script_reply, script_notices) = self.stage.run(&identity, &op);
         let hash = self.stage.hash();
@@ -142,6 +147,7 @@ impl Trial {
         let has = |wanted: fn(&Hint) -> bool| notices.iter().any(|(_, hint)| wanted(hint));
         see("called", has(|hint| matches!(hint, Hint::Admitted(_))));
         see("handed", has(|hint| matches!(hint, Hint::Granted { .. })));
+        see("lingered", self.record.entries().any(|it| it.lingers));
         see("paged", hash.contains_key("lr1:line:3"));
         see(
             "paused",
@@ -195,7 +201,11 @@ impl Trial {
         };
         let entry = self.record.entries().find(is_its);
         let time = Duration::from_millis(DURATIONS[random.usize(..DURATIONS.len())]);
-        let request = actor.takes_hand_over.then(|| random.u32(1..9));
+        let hand_over = actor.takes_hand_over.then(|| HandOver {
+            request: random.u32(1..9),
+            // The key lives only as long as its holder, and must outlast the line.
+            lease: time.max(Duration::from_millis(1300)),
+        });
         let place = match random.u8(..4) {
             0 => actor.place,
             _ => Place::BACK,
@@ -205,7 +215,7 @@ impl Trial {
         let place = Some(place).filter(|_| !self.record.entries().any(is_taken));
         let line = InLine {
             place: place.unwrap_or(Place::BACK),
-            request,
+            hand_over,
         };
         let (claim, role) = (actor.claim.clone(), entry.map(|entry| entry.role));
         match (random.u8(..100), role) {
@@ -234,15 +244,20 @@ impl Trial {
                 let successor = Successor {
                     claim: actor.claim.clone(),
                     line,
-                    ttl: request.map(|_| time),
+                    ttl: random.bool().then_some(time),
                 };
                 let keeps = !brief && random.u8(..10) == 0;
+                let [min_hold, linger] =
+                    [(); 2].map(|()| Duration::from_millis([0, 100, 1300][random.usize(..3)]));
+                let ends_soon = entry.is_some_and(|it| it.expires < self.stage.now + 3_000_000);
+                let keep = Keep {
+                    min_hold,
+                    linger,
+                    rest_of_lease: ends_soon && random.bool(),
+                };
                 Op::Release {
                     owner: claim.owner,
-                    min_hold: time.min(Duration::from_millis(1300)) * u32::from(keeps),
-                    keeps_lease: keeps
-                        && entry.is_some_and(|it| it.expires < self.stage.now + 3_000_000)
-                        && random.bool(),
+                    keep: if keeps { keep } else { Keep::default() },
                     successor: (!brief && random.bool()).then(|| successor.into()),
                     brief,
                 }

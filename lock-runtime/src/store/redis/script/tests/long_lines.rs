@@ -6,7 +6,6 @@ use lock_testkit::Redis;
 
 use super::{Stage, acquire, release, release_keeping};
 use crate::model::Access;
-use crate::model::timing::WAITER_LIFE;
 use crate::store::record::Notices;
 use crate::store::{ClientId, Hint, Identity, Op, Place, Reply};
 
@@ -44,13 +43,25 @@ fn a_waiter_that_lapsed_and_joined_again_has_lost_its_old_place() {
 }
 
 #[test]
-fn the_line_outlasts_a_holder_that_was_handed_the_key_and_died() {
+fn a_hand_over_lasts_the_waiters_whole_lease() {
     let redis = Redis::start();
-    let mut stage = long_line(&redis);
-    assert_handed_to(1, stage.run(&Identity::new(0), &release(true)).1);
-    stage.now += 1_000_000;
-    ask(&mut stage, 2);
-    assert!(stage.key_ends >= stage.now + WAITER_LIFE.as_micros() as u64);
+    for brief in [true, false] {
+        let mut stage = long_line(&redis);
+        assert_handed_to(1, stage.run(&Identity::new(0), &release(brief)).1);
+        assert_eq!(stage.key_ends, stage.now + 30_000_000);
+    }
+}
+
+#[test]
+fn a_waiter_whose_process_does_not_listen_is_only_called_in() {
+    let redis = Redis::start();
+    for brief in [true, false] {
+        let mut stage = long_line(&redis);
+        stage.deaf = Some(1);
+        let (_, notices) = stage.run(&Identity::new(0), &release(brief));
+        assert!(matches!(notices[..], [(ClientId(1), Hint::Admitted(_))]));
+        assert!(stage.key_ends < stage.now + 1_300_000);
+    }
 }
 
 #[test]
@@ -79,7 +90,7 @@ fn a_waiter_can_leave_a_long_line_on_a_full_server() {
 /// Has `count` clients take a permit each, of as many, and then release it with a `min_hold`.
 fn keep_all_permits(stage: &mut Stage, count: u32, min_hold: Duration) {
     let take = acquire(Access::Permit(count), Place::BACK, None);
-    for op in [take, release_keeping(min_hold, false)] {
+    for op in [take, release_keeping(min_hold)] {
         for client in 0..count {
             stage.now += 10;
             stage.run(&Identity::new(client.into()), &op);
@@ -108,17 +119,4 @@ fn holders_that_still_count_after_their_expiry_keep_no_one_out_of_an_empty_lock(
     }
     let (reply, _) = stage.run(&Identity::new(999), &visit);
     assert!(matches!(reply, Reply::Granted { .. }), "{reply:?}");
-}
-
-#[test]
-fn a_hold_left_to_expire_keeps_the_lease_that_it_won_after_a_lost_notice() {
-    let redis = Redis::start();
-    let mut stage = long_line(&redis);
-    assert_handed_to(1, stage.run(&Identity::new(0), &release(true)).1);
-    stage.now += 500_000;
-    ask(&mut stage, 1);
-    let lease_ends = stage.key_ends;
-    let abandon = release_keeping(Duration::from_secs(30), true);
-    stage.run(&Identity::new(1), &abandon);
-    assert!(stage.key_ends >= lease_ends);
 }

@@ -13,11 +13,14 @@ use redis::{Value, cmd};
 use super::wire;
 use crate::model::{Access, Moment, Site, timing};
 use crate::store::record::{Micros, Notices};
-use crate::store::{Claim, ClientId, Identity, InLine, Notice, Op, Owner, Place, Reply, Request};
+use crate::store::{
+    Claim, ClientId, HandOver, Identity, InLine, Keep, Notice, Op, Owner, Place, Reply, Request,
+};
 
-/// Stands between the script and the server. Its last three arguments are the time, the key's
-/// expiry and the number of Redisson's waiters.
+/// Stands between the script and the server. Its last four arguments are the time, the key's
+/// expiry, the number of Redisson's waiters, and the last digit of the clients that don't listen.
 const STAGING: &str = r"
+local deaf = table.remove(ARGV)
 local waiting, ends, now = table.remove(ARGV) + 0, table.remove(ARGV) + 0, table.remove(ARGV) + 0
 local published, work, server = {}, 0, redis
 local function staged(run)
@@ -32,7 +35,8 @@ local function staged(run)
     elseif name == 'PTTL' then
       return server.call('EXISTS', first) == 0 and -2 or math.ceil((ends - now) / 1000)
     elseif name == 'PUBSUB' then
-      return { second, waiting }
+      if not string.find(second, '^lock%-runtime:') then return { second, waiting } end
+      return { second, string.sub(second, -1) == deaf and 0 or 1 }
     elseif name == 'PUBLISH' then
       published[#published + 1] = { first, second }
       return 0
@@ -58,6 +62,8 @@ struct Stage {
     key_ends: Micros,
     /// Whether Redisson waits.
     is_awaited: bool,
+    /// Clients whose id ends in this hex digit hear no notices.
+    deaf: Option<u128>,
     /// The bytes that the script has read and written so far, and 100 for each command.
     work: u64,
 }
@@ -71,6 +77,7 @@ impl Stage {
             now: 1_800_000_000_000_000,
             key_ends: 0,
             is_awaited: false,
+            deaf: None,
             work: 0,
         };
         stage.delete_key();
@@ -88,6 +95,7 @@ impl Stage {
         command.arg(&self.script_hash);
         wire::encode(&mut command, who, false, std::slice::from_ref(&request));
         command.arg((self.now, self.key_ends, u8::from(self.is_awaited)));
+        command.arg(self.deaf.map_or_else(String::new, |it| format!("{it:x}")));
         let (reply, published, work): (Value, Vec<Vec<String>>, u64);
         (reply, published, self.key_ends, work) = command.query(&mut self.connection).unwrap();
         self.work += work;
@@ -111,34 +119,40 @@ impl Stage {
     }
 }
 
+/// As long as most owners' numbers are.
+const OWNER: Owner = Owner(u64::MAX / 2);
+
 fn acquire(access: Access, place: Place, request: Option<u32>) -> Op {
+    let lease = Duration::from_secs(30);
+    let hand_over = request.map(|request| HandOver { request, lease });
     Op::Acquire {
         claim: Claim {
-            owner: Owner(1),
+            owner: OWNER,
             access,
             site: Site::Function("shop::claim"),
             note: None,
         },
-        ttl: Duration::from_secs(30),
-        line: Some(InLine { place, request }),
+        ttl: lease,
+        line: Some(InLine { place, hand_over }),
     }
 }
 
 fn release(brief: bool) -> Op {
     Op::Release {
-        owner: Owner(1),
-        min_hold: Duration::ZERO,
-        keeps_lease: false,
+        owner: OWNER,
+        keep: Keep::default(),
         successor: None,
         brief,
     }
 }
 
-fn release_keeping(min_hold: Duration, keeps_lease: bool) -> Op {
+fn release_keeping(min_hold: Duration) -> Op {
     Op::Release {
-        owner: Owner(1),
-        min_hold,
-        keeps_lease,
+        owner: OWNER,
+        keep: Keep {
+            min_hold,
+            ..Keep::default()
+        },
         successor: None,
         brief: false,
     }

@@ -1,14 +1,19 @@
 //! The table alone, with the test in the place of the store and the clock.
 
+mod hand_over;
+mod linger;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::ticket::{Failure, Ticket};
-use super::{Effects, KeyState, Step, Table};
+use super::{Effects, KeyState, Owners, Step, Table};
 use crate::error::LossReason;
-use crate::model::{Access, Holder, Moment, Site, Terms};
+use crate::model::{
+    Access, BodyTimes, Holder, Moment, OnCancel, Options, Site, StartedBody, Terms,
+};
 use crate::store::{
-    Blocked, Hint, Identity, Key, Next, Op, Owner, Place, Reply, Request, StoreError,
+    Blocked, Hint, Identity, Keep, Key, Next, Op, Owner, Place, Reply, Request, StoreError,
 };
 
 pub(super) const fn ms(count: u64) -> Duration {
@@ -39,7 +44,7 @@ impl Bench {
     fn new() -> Self {
         let now = Moment::now();
         Self {
-            table: Table::new(Identity::new(1), ms(2000), true, now),
+            table: Table::new(Identity::new(1), ms(2000), true, Owners::with(|| 0), now),
             start: now,
             now,
             key: "k".into(),
@@ -72,11 +77,14 @@ impl Bench {
 
     fn hand_over(&mut self, request: u32) {
         let (owner, token) = (Owner(1), 7);
-        let hint = Hint::Granted {
+        self.hint(Hint::Granted {
             owner,
             request,
             token,
-        };
+        });
+    }
+
+    fn hint(&mut self, hint: Hint) {
         self.event(&self.key.clone(), |state, step| state.hinted(hint, step));
     }
 
@@ -114,8 +122,24 @@ impl Bench {
         let request = self.sent_one();
         self.answer(&request, Ok(Reply::Granted { token: 7 }));
         assert!(has_won(&ticket));
-        ticket.mark_used();
+        ticket.mark_used(&self.body(OnCancel::Linger));
         ticket
+    }
+
+    /// The first body of its function.
+    fn body(&self, on_cancel: OnCancel) -> StartedBody {
+        let options = Options {
+            on_cancel: Some(on_cancel),
+            ..Options::default()
+        };
+        BodyTimes::default().start(Site::Function("test"), &options, self.now)
+    }
+
+    /// The caller's body is dropped. Gives the release.
+    fn hang_up(&mut self, ticket: &Arc<Ticket>, on_cancel: OnCancel) -> Request {
+        ticket.cut(&self.body(on_cancel), false, self.now);
+        self.leave(ticket);
+        self.sent_one()
     }
 
     /// A caller whose first request found the lock busy.
@@ -143,100 +167,17 @@ fn has_won(ticket: &Ticket) -> bool {
     matches!(ticket.try_accept(), Some(Ok(())))
 }
 
+#[track_caller]
+fn keep_of(request: &Request) -> Keep {
+    match &request.op {
+        Op::Release { keep, .. } => *keep,
+        op => panic!("{op:?}"),
+    }
+}
+
 fn leased(millis: u64) -> Terms {
     let lease = ms(millis);
     Terms { lease, ..PLAIN }
-}
-
-mod hand_over {
-    use super::*;
-
-    #[test]
-    fn its_deadline_counts_from_the_request_that_it_names() {
-        let mut bench = Bench::new();
-        let ticket = bench.wait();
-        bench.run_until(ms(600));
-        assert_eq!(bench.sent().len(), 1, "a second request is on its way");
-        bench.hand_over(1);
-        assert!(has_won(&ticket) && ticket.token() == 7);
-        assert!(ticket.is_held(bench.start + ms(1177)));
-        assert!(!ticket.is_held(bench.start + ms(1178)));
-    }
-
-    #[test]
-    fn a_renewal_soon_makes_the_lease_whole() {
-        let mut bench = Bench::new();
-        let ticket = bench.wait();
-        bench.hand_over(1);
-        assert!(has_won(&ticket) && bench.sent().is_empty());
-        bench.run_until(ms(10));
-        let renewal = bench.sent_one();
-        assert!(matches!(renewal.op, Op::Renew { ttl, token: 7, .. } if ttl == PLAIN.lease));
-        bench.answer(&renewal, Ok(Reply::Renewed(true)));
-        assert!(ticket.is_held(bench.start + ms(29_000)));
-    }
-
-    /// The notice stalls, the hold expires, a rival wins, and our heartbeat rejoins the line.
-    #[test]
-    fn a_late_notice_does_not_borrow_the_life_of_a_later_request() {
-        for rejoined_is_answered in [true, false] {
-            let mut bench = Bench::new();
-            let ticket = bench.wait();
-            bench.run_until(ms(1600));
-            let rejoined = bench.sent().pop().unwrap();
-            if rejoined_is_answered {
-                bench.answer(&rejoined, Ok(Reply::Blocked(busy())));
-            }
-            bench.hand_over(1);
-            assert!(ticket.try_accept().is_none());
-        }
-    }
-
-    #[test]
-    fn a_notice_is_void_once_a_later_request_found_the_lock_busy() {
-        let mut bench = Bench::new();
-        let ticket = bench.wait();
-        bench.run_until(ms(500));
-        bench.say_busy();
-        bench.hand_over(1);
-        assert!(ticket.try_accept().is_none() && bench.sent().is_empty());
-        bench.hand_over(2);
-        assert!(has_won(&ticket));
-    }
-
-    #[test]
-    fn a_repeated_notice_and_one_for_a_wait_that_has_ended_grant_nothing() {
-        let mut bench = Bench::new();
-        let first = bench.wait();
-        bench.hand_over(1);
-        assert!(has_won(&first));
-        bench.leave(&first);
-        let second = bench.arrive(PLAIN, FOREVER);
-        bench.hand_over(1);
-        assert!(second.try_accept().is_none());
-    }
-
-    #[test]
-    fn holds_that_need_their_whole_lease_at_once_ask_for_none() {
-        let (renew, min_hold) = (false, ms(1));
-        let unfit = [
-            leased(1199),
-            Terms { renew, ..PLAIN },
-            Terms { min_hold, ..PLAIN },
-        ];
-        for (terms, is_fit) in unfit
-            .map(|it| (it, false))
-            .into_iter()
-            .chain([(PLAIN, true)])
-        {
-            let mut bench = Bench::new();
-            bench.arrive(terms, FOREVER);
-            let Op::Acquire { line, .. } = bench.sent_one().op else {
-                panic!("not an acquire");
-            };
-            assert_eq!(line.unwrap().request.is_some(), is_fit);
-        }
-    }
 }
 
 mod waiter {
@@ -341,29 +282,39 @@ mod grant {
         let first = bench.hold(leased(3000));
         let second = bench.arrive(leased(3000), ms(100));
         bench.run_until(ms(1));
-        first.keep_until_expiry();
-        bench.leave(&first);
+        assert!(keep_of(&bench.hang_up(&first, OnCancel::Expire)).rest_of_lease);
         assert!(!has_won(&second));
-        let op = bench.sent_one().op;
-        assert!(matches!(
-            op,
-            Op::Release {
-                keeps_lease: true,
-                ..
-            }
-        ));
     }
 
     #[test]
-    fn a_hand_over_left_to_expire_still_lasts_a_whole_lease() {
+    fn one_that_the_store_may_have_lost_is_passed_on_only_once_it_is_checked() {
+        for is_checked in [false, true] {
+            let mut bench = Bench::new();
+            let first = bench.hold(PLAIN);
+            let second = bench.arrive(PLAIN, FOREVER);
+            bench.run_until(ms(1));
+            bench.event(&first.key, KeyState::reconnected);
+            let check = bench.sent_one();
+            if is_checked {
+                bench.answer(&check, Ok(Reply::Renewed(true)));
+            }
+            bench.leave(&first);
+            assert_eq!(has_won(&second), is_checked);
+        }
+    }
+
+    #[test]
+    fn a_forced_release_whose_notice_overtakes_the_grant_is_found_at_once() {
         let mut bench = Bench::new();
-        let ticket = bench.wait();
-        bench.hand_over(1);
+        let ticket = bench.arrive(PLAIN, FOREVER);
+        let request = bench.sent_one();
+        bench.run_until(ms(1));
+        bench.hint(Hint::Check);
+        bench.answer(&request, Ok(Reply::Granted { token: 7 }));
         assert!(has_won(&ticket));
-        ticket.keep_until_expiry();
-        bench.leave(&ticket);
-        let op = bench.sent_one().op;
-        assert!(matches!(op, Op::Release { min_hold, .. } if min_hold == PLAIN.lease));
+        let check = bench.sent_one();
+        bench.answer(&check, Ok(Reply::Renewed(false)));
+        assert_eq!(ticket.loss(|| bench.now), Some(LossReason::Removed));
     }
 }
 
@@ -410,8 +361,7 @@ mod release {
         bench.run_until(ms(59_000));
         bench.sent();
         bench.run_until(min_hold);
-        let op = bench.sent().pop().unwrap().op;
-        assert!(matches!(op, Op::Release { min_hold, .. } if min_hold.is_zero()));
+        assert!(keep_of(&bench.sent().pop().unwrap()).is_nothing());
         bench.run_until(ms(63_000));
         assert!(bench.table.is_empty());
     }

@@ -1,0 +1,69 @@
+//! The numbers that name this manager's tries for locks.
+
+use std::collections::VecDeque;
+
+use crate::store::Owner;
+
+/// Enough for the notices that are still on their way.
+const REMEMBERED: usize = 1024;
+
+/// Two copies of one VM snapshot have the same manager id and the same memory. So each number takes
+/// fresh randomness from the system, or both copies would pass for one holder.
+pub(crate) struct Owners {
+    last: u64,
+    random: fn() -> u64,
+    past_waiters: VecDeque<Owner>,
+}
+
+impl Owners {
+    pub fn new() -> Self {
+        // The system has given randomness for the manager's id, and does not stop giving it.
+        Self::with(|| getrandom::u64().unwrap_or_default())
+    }
+
+    pub fn with(random: fn() -> u64) -> Self {
+        Self {
+            last: Owner::NONE.0,
+            random,
+            past_waiters: VecDeque::new(),
+        }
+    }
+
+    /// A random step of up to 2^40 past the last. So owners sort by age, except where they wrap
+    /// around, which takes about 30 million of them.
+    pub fn next(&mut self) -> Owner {
+        let step = ((self.random)() >> 24) + 1;
+        self.last = self.last.wrapping_add(step).max(1);
+        Owner(self.last)
+    }
+
+    /// Notes a waiter that has ended, though one of its requests may yet put it back in line.
+    pub fn remember(&mut self, owner: Owner) {
+        if self.past_waiters.len() == REMEMBERED {
+            self.past_waiters.pop_front();
+        }
+        self.past_waiters.push_back(owner);
+    }
+
+    /// Copies of a snapshot also hear each other's notices, so an owner that we don't know may be
+    /// another copy's, and hold its lock rightly.
+    pub fn is_past_waiter(&self, owner: Owner) -> bool {
+        self.past_waiters.contains(&owner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn copies_that_start_from_one_state_share_no_owner() {
+        let [one, other] = [(); 2].map(|()| {
+            let mut owners = Owners::new();
+            BTreeSet::from_iter((0..1000).map(|_| owners.next()))
+        });
+        assert!(one.len() == 1000 && one.is_disjoint(&other));
+    }
+}
