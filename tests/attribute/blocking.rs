@@ -26,7 +26,7 @@ struct Ledger {
 }
 
 impl Ledger {
-    #[distributed_lock(key = "ledger:<id>", manager = self.locks, lease = "2s", wait = "60s", blocking = true)]
+    #[distributed_lock(key = "ledger:<id>", manager = self.locks, lease = "2s", wait = "60s", blocking = true, reentrant = true)]
     fn add_twice(&self, id: u8, pause: Duration) -> Outcome {
         let before = self.total.load(SeqCst);
         self.add(id)?;
@@ -36,7 +36,7 @@ impl Ledger {
         Ok(())
     }
 
-    #[distributed_lock(key = "ledger:<id>", manager = self.locks, blocking = true)]
+    #[distributed_lock(key = "ledger:<id>", manager = self.locks, blocking = true, reentrant = true)]
     fn add(&self, id: u8) -> Outcome {
         self.total.fetch_add(1, SeqCst);
         Ok(())

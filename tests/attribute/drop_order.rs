@@ -128,11 +128,12 @@ async fn drops_of(
             tokio::time::sleep(std::time::Duration::from_secs(1)).await;
         }
     };
-    tokio::select! {
-        _ = call => {}
-        () = interrupt => {}
-    }
-    tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+    let until_free = tokio::select! {
+        _ = call => std::time::Duration::from_millis(1),
+        // The key of a dropped body lingers.
+        () = interrupt => std::time::Duration::from_secs(6),
+    };
+    tokio::time::sleep(until_free).await;
     assert_eq!(keys_in(&manager).await, [""; 0]);
     DROPS.take()
 }

@@ -41,7 +41,7 @@ async fn a_hold_is_one_hash_at_the_bare_key() {
         .unwrap();
     let field: Vec<_> = field.split(':').collect();
     assert!(
-        matches!(field[..], ["lr1", id, "1"] if id.len() == 32),
+        matches!(field[..], ["lr1", id, serial] if id.len() == 32 && serial.parse::<u64>().is_ok()),
         "{field:?}"
     );
     let parts: Vec<_> = value.split(' ').collect();
@@ -101,12 +101,12 @@ async fn a_release_keeps_the_key_for_a_stored_waiter_and_notifies_it() {
     assert_eq!(fields, [&format!("{OTHER}:7"), "lr1:chain"]);
 }
 
-#[tokio::test]
-async fn a_stored_waiter_that_names_its_request_is_handed_the_lock() {
+/// Releases a lock before a stored waiter with this mark. Gives the notice and the waiter's entry.
+async fn release_before_waiter(mark: &str) -> (String, String) {
     let redis = Redis::start();
     let guard = hold(&connect(&redis.url()).await, "k").await;
     let (field, since) = (format!("{OTHER}:7"), server_micros(&redis));
-    let entry = format!("w {since} 20000 w 42 far-host claim\x1e20000,3\x1fa note");
+    let entry = format!("w {since} 20000 w 42 far-host claim\x1e20000{mark}\x1fa note");
     redis.query::<()>(&["HSET", "k", &field, &entry]);
     let mut connection = redis.connect().unwrap();
     let mut notices = connection.as_pubsub();
@@ -114,14 +114,40 @@ async fn a_stored_waiter_that_names_its_request_is_handed_the_lock() {
         .subscribe(OTHER.replace("lr1", "lock-runtime"))
         .unwrap();
     guard.release().await.unwrap();
+    let notice = notices.get_message().unwrap().get_payload().unwrap();
+    (notice, redis.query(&["HGET", "k", &field]))
+}
 
-    let notice: String = notices.get_message().unwrap().get_payload().unwrap();
+#[tokio::test]
+async fn a_stored_waiter_that_names_its_request_and_lease_is_handed_the_lock() {
+    let (notice, entry) = release_before_waiter(";3;45000").await;
     let token = notice.strip_prefix("g 7,3,").unwrap().strip_suffix(" k");
-    let token: u64 = token.unwrap().parse().unwrap();
-    let life = (since + 20_000_000 - token).div_ceil(1000);
-    assert_eq!(
-        redis.query::<String>(&["HGET", "k", &field]),
-        format!("h {token} {life} w 42 far-host claim\x1e{life},3\x1fa note"),
+    let expected = format!("h {} 45000 w 42 far-host claim\x1fa note", token.unwrap());
+    assert_eq!(entry, expected);
+}
+
+#[tokio::test]
+async fn a_waiter_of_release_0_1_is_called_in() {
+    let (notice, entry) = release_before_waiter(",3").await;
+    assert!(
+        notice == "t 7 k" && entry.starts_with("w "),
+        "{notice} {entry}"
+    );
+}
+
+#[tokio::test]
+async fn a_keeper_that_lingers_has_a_mark() {
+    let (redis, locks, _) = server_and_managers().await;
+    let lock = locks.lock("k").on_cancel(lock_runtime::OnCancel::Linger);
+    drop(lock.acquire().await.unwrap());
+    assert_busy(locks.lock("k")).await;
+    let [entry] = redis
+        .query::<Vec<String>>(&["HVALS", "k"])
+        .try_into()
+        .unwrap();
+    assert!(
+        entry.starts_with("k ") && entry.ends_with("\x1e5000;L"),
+        "{entry}"
     );
 }
 

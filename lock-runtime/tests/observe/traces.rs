@@ -153,7 +153,7 @@ async fn the_watchdog_outlives_a_subscriber_that_panics() {
     let locks = logged_locks().manager();
     for _ in 0..2 {
         let lock = locks.lock("job").max_hold(SECOND);
-        let call = lock.run(|_| {
+        let call = lock.on_cancel(OnCancel::Release).run(|_| {
             PANIC_ONCE.set(true);
             std::future::pending::<()>()
         });
@@ -209,31 +209,14 @@ async fn connecting_warns_of_a_server_that_evicts() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_first_dropped_body_of_a_site_warns_unless_on_cancel_is_given() {
-    let store = logged_locks();
-    let locks = store.manager();
-    let hang_up = async |lock: lock_runtime::Lock| {
-        let call = lock.wait_forever().run(|_| std::future::pending::<()>());
-        tokio::time::timeout(SECOND, call).await.unwrap_err();
-        warnings()
-    };
-    let (first_site, line) = (|key| locks.lock(key), line!());
-    let second_site = locks.lock("job");
-
-    store.make_busy("busy");
-    assert_lines(&hang_up(first_site("busy")).await, &[]);
-    assert_lines(
-        &hang_up(first_site("job").on_cancel(OnCancel::Release)).await,
-        &[],
-    );
-    drop(first_site("guard").acquire().await.unwrap());
-    assert_lines(&warnings(), &[]);
-
-    let remedies = r#"WARN lock_runtime: a locked body was dropped*fence*"finish"*"expire""#;
-    let warning = format!("{remedies}*function=*traces.rs:{line}");
-    assert_lines(&hang_up(first_site("job")).await, &[&warning]);
-    assert_lines(&hang_up(first_site("other")).await, &[]);
-    assert_lines(&hang_up(second_site).await, &[remedies]);
+async fn a_dropped_body_is_logged_and_is_no_warning() {
+    let lock = logged_locks().manager().lock("job");
+    let call = lock.run(|_| std::future::pending::<()>());
+    tokio::time::timeout(SECOND, call).await.unwrap_err();
+    let lines = ["acquired", "close", "call dropped with its lock", "close"];
+    let lines = lines.map(|event| format!("DEBUG *{event}"));
+    let lines = lines.each_ref().map(String::as_str);
+    assert_lines(&log(), &lines);
 }
 
 #[tokio::test]

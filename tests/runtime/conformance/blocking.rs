@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::thread;
 
-use lock_runtime::{LockManager, LossReason, OnLost};
+use lock_runtime::{LockManager, LossReason, OnCancel, OnLost};
 use lock_testkit::until;
 use tokio::runtime::Builder;
 use tokio::sync::oneshot;
@@ -38,11 +38,12 @@ async fn threads_with_no_runtime_exclude_each_other_and_re_enter(Managers { a, b
     on_a_plain_thread(move || {
         let (count, last_token) = (AtomicU64::new(0), AtomicU64::new(0));
         let add_one = |locks: &LockManager| {
-            locks.lock("k").wait(LONG).run_blocking(|held| {
+            let lock = locks.lock("k").reentrant(true);
+            lock.clone().wait(LONG).run_blocking(|held| {
                 let token = held.fencing_token();
                 assert!(last_token.swap(token, SeqCst) < token);
                 let read = count.load(SeqCst);
-                let nested = locks.lock("k").run_blocking(|held| held.fencing_token());
+                let nested = lock.run_blocking(|held| held.fencing_token());
                 assert_eq!(nested.unwrap(), token);
                 thread::yield_now();
                 count.store(read + 1, SeqCst);
@@ -74,7 +75,7 @@ async fn a_loss_is_reported_after_the_body_has_run_on(Managers { a, .. }: Manage
         let mut ended = 0;
         let mut outlast = |on_lost| {
             let lock = a.lock("k").wait(LONG).max_hold(ms(500)).on_lost(on_lost);
-            lock.run_blocking(|held| {
+            lock.on_cancel(OnCancel::Release).run_blocking(|held| {
                 until("the lock is lost", || !held.is_held());
                 ended += 1;
                 ended
@@ -109,8 +110,9 @@ async fn blocking_works_inside_every_kind_of_runtime(Managers { a, b, .. }: Mana
     // More calls than a task's budget, after which tokio would put their wake-ups off.
     let block = async move || {
         let guard = a.lock("k").acquire_blocking().unwrap();
-        let nested = || a.lock("n").run_blocking(drop).unwrap();
+        let nested = || a.lock("n").reentrant(true).run_blocking(drop).unwrap();
         a.lock("n")
+            .reentrant(true)
             .run_blocking(|_| (0..300).for_each(|_| nested()))
             .unwrap();
         let rival = b.lock("k").wait(ms(50)).run_blocking(drop);
@@ -140,7 +142,8 @@ async fn blocking_works_inside_every_kind_of_runtime(Managers { a, b, .. }: Mana
 async fn re_entry_follows_the_stack_across_async_and_blocking_calls(Managers { a, .. }: Managers) {
     let token = |held: lock_runtime::Held| held.fencing_token();
     let outer = a.lock("k").run(async |held| {
-        assert_eq!(a.lock("k").run_blocking(token).unwrap(), token(held));
+        let nested = a.lock("k").reentrant(true).run_blocking(token);
+        assert_eq!(nested.unwrap(), token(held));
         let elsewhere = a.lock("k");
         let elsewhere = tokio::task::spawn_blocking(|| elsewhere.run_blocking(drop));
         assert!(elsewhere.await.unwrap().unwrap_err().is_busy());
@@ -149,7 +152,7 @@ async fn re_entry_follows_the_stack_across_async_and_blocking_calls(Managers { a
 
     let runtime = tokio::runtime::Handle::current();
     on_a_plain_thread(move || {
-        let outer = a.lock("k").run_blocking(|held| {
+        let outer = a.lock("k").reentrant(true).run_blocking(|held| {
             let nested = runtime.block_on(a.lock("k").run(async |held| token(held)));
             assert_eq!(nested.unwrap(), token(held));
         });
@@ -163,7 +166,7 @@ async fn a_nested_call_behind_a_suspended_one_is_busy_after_its_wait(Managers { 
         let mut suspended = Box::pin(a.lock("k").run(|_| std::future::pending::<()>()));
         assert!(futures_util::poll!(&mut suspended).is_pending());
         let start = std::time::Instant::now();
-        let behind = a.lock("k").wait(ms(50)).run_blocking(drop);
+        let behind = a.lock("k").reentrant(true).wait(ms(50)).run_blocking(drop);
         assert!(behind.unwrap_err().is_busy());
         assert!((ms(50)..LONG).contains(&start.elapsed()));
     });

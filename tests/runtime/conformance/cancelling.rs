@@ -16,6 +16,7 @@ use super::Managers;
 use crate::support::*;
 
 super::cases![
+    the_default_survives_a_drop_at_every_await,
     release_survives_a_drop_at_every_await,
     finish_survives_a_drop_at_every_await,
     expire_survives_a_drop_at_every_await,
@@ -33,6 +34,7 @@ super::cases![
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Choice {
+    Default,
     Release,
     Finish,
     Expire,
@@ -53,6 +55,7 @@ impl Choice {
             progress.ended.store(true, SeqCst);
         };
         let call = match self {
+            Self::Default => lock.run(body).boxed(),
             Self::Release => lock.on_cancel(OnCancel::Release).run(body).boxed(),
             Self::Expire => lock.on_cancel(OnCancel::Expire).run(body).boxed(),
             Self::Finish => lock.run_to_end(body).boxed(),
@@ -101,7 +104,8 @@ async fn drop_at_every_await(Managers { a, b, .. }: Managers, choice: Choice) {
             let started = progress.started.load(SeqCst);
             let cut_short = started && !progress.ended.load(SeqCst);
 
-            if cut_short && choice == Choice::Expire {
+            let lingers = choice == Choice::Default && shape != 1;
+            if cut_short && (choice == Choice::Expire || lingers) {
                 for key in keys {
                     stays_busy(b.lock(key), ms(100)).await;
                     b.force_release(key).await.unwrap();
@@ -132,6 +136,10 @@ async fn drop_at_every_await(Managers { a, b, .. }: Managers, choice: Choice) {
     assert!(counts.iter().any(|&(_, in_body)| in_body > 1));
 }
 
+async fn the_default_survives_a_drop_at_every_await(managers: Managers) {
+    drop_at_every_await(managers, Choice::Default).await;
+}
+
 async fn release_survives_a_drop_at_every_await(managers: Managers) {
     drop_at_every_await(managers, Choice::Release).await;
 }
@@ -145,7 +153,7 @@ async fn expire_survives_a_drop_at_every_await(managers: Managers) {
 }
 
 /// Drops the call that `make` gives as soon as its body has sent its `Held`.
-async fn drop_once_started<F: Future>(make: impl FnOnce(oneshot::Sender<Held>) -> F) -> Held {
+pub async fn drop_once_started<F: Future>(make: impl FnOnce(oneshot::Sender<Held>) -> F) -> Held {
     let (started, start) = oneshot::channel();
     tokio::select! {
         biased;
@@ -154,7 +162,7 @@ async fn drop_once_started<F: Future>(make: impl FnOnce(oneshot::Sender<Held>) -
     }
 }
 
-async fn never_ends(started: oneshot::Sender<Held>, held: Held) {
+pub async fn never_ends(started: oneshot::Sender<Held>, held: Held) {
     started.send(held).unwrap();
     pending().await
 }
@@ -265,7 +273,7 @@ async fn an_expiring_key_that_was_just_handed_over_lasts_its_lease(
         guard.release().await.unwrap();
     };
     tokio::join!(drop_expiring(a.lock("k").wait(LONG)), release);
-    // Longer than the waiter's entry, which the hold began with.
+    // Longer than the waiter's entry would have lasted.
     stays_busy(b.lock("k"), ms(1500)).await;
     b.force_release("k").await.unwrap();
 }

@@ -56,7 +56,8 @@ impl Drop for SlowDrop<'_> {
 async fn a_dropped_call_releases_after_its_body_is_dropped(Managers { a, b, .. }: Managers) {
     let dropped: &AtomicBool = Box::leak(Box::default());
     let (enter, entered) = oneshot::channel();
-    let call = tokio::spawn(a.lock("k").run(async move |_| {
+    let lock = a.lock("k").on_cancel(lock_runtime::OnCancel::Release);
+    let call = tokio::spawn(lock.run(async move |_| {
         let _local = SlowDrop(dropped);
         enter.send(()).unwrap();
         pending::<()>().await;

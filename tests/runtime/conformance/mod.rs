@@ -14,6 +14,7 @@ mod cancelling;
 mod exclusion;
 mod leading;
 mod lifetime;
+mod lingering;
 mod modes;
 mod non_reentrant;
 mod operating;
@@ -33,6 +34,7 @@ macro_rules! suite {
             exclusion,
             leading,
             lifetime,
+            lingering,
             modes,
             non_reentrant,
             operating,

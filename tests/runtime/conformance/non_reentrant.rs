@@ -78,14 +78,17 @@ fn tokens_when_a_job_is_stolen(lock: Lock) -> (u64, Result<u64, LockError>) {
 
 async fn a_job_that_rayon_steals_is_kept_out(Managers { a, .. }: Managers) {
     let test = move || {
-        let (token, stolen) = tokens_when_a_job_is_stolen(a.lock("k").wait(LONG));
-        assert_eq!(
-            stolen.unwrap(),
-            token,
-            "by default it passes for a nested call"
+        let lock = a.lock("k").wait(LONG);
+        let (_, stolen) = tokens_when_a_job_is_stolen(lock.clone());
+        let error = stolen.unwrap_err();
+        assert!(error.is_busy());
+        assert!(
+            error
+                .to_string()
+                .ends_with("write `reentrant = true` on both functions")
         );
-        let (_, stolen) = tokens_when_a_job_is_stolen(a.lock("k").wait(LONG).reentrant(false));
-        assert!(stolen.unwrap_err().is_busy());
+        let (token, stolen) = tokens_when_a_job_is_stolen(lock.reentrant(true));
+        assert_eq!(stolen.unwrap(), token, "it passes for a nested call");
     };
     tokio::task::spawn_blocking(test).await.unwrap();
 }

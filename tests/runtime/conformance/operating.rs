@@ -102,7 +102,8 @@ async fn shutdown_ends_the_rest_as_lost(Managers { a, b, .. }: Managers) {
     entered.await.unwrap();
     a.shutdown(ms(200)).await;
     assert!(matches!(a.list("").await, Err(LockError::ShutDown { .. })));
-    assert!(b.list("").await.unwrap().is_empty());
+    let left = b.list("").await.unwrap();
+    assert!(left.iter().all(|info| info.holders[0].is_lingering()));
     assert_lost(call.await.unwrap(), LossReason::ShutDown);
     assert_lost(guard.release().await, LossReason::ShutDown);
 }

@@ -100,10 +100,13 @@ async fn many_keys_in_overlapping_calls_are_all_had_or_all_given_back(managers: 
 }
 
 async fn losing_one_key_loses_the_hold(Managers { a, b, .. }: Managers) {
-    let call = a.lock_all(["x", "y", "z"]).run(async |_| {
-        b.force_release("y").await.unwrap();
-        pending::<()>().await;
-    });
+    let lock = a.lock_all(["x", "y", "z"]);
+    let call = lock
+        .on_cancel(lock_runtime::OnCancel::Release)
+        .run(async |_| {
+            b.force_release("y").await.unwrap();
+            pending::<()>().await;
+        });
     let outcome = call.await;
     assert_eq!(outcome.as_ref().map_err(LockError::key), Err(Some("y")));
     assert_lost(outcome, LossReason::Removed);

@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::task::Poll;
 
-use lock_runtime::{Lock, Mode};
+use lock_runtime::{Lock, Mode, OnCancel};
 use lock_testkit::eventually;
 use tokio::time::{sleep, timeout};
 
@@ -82,7 +82,8 @@ async fn a_drop_at_every_await_leaves_nothing() {
                     guard.release().await
                 }));
             }
-            let dropped = drop_at(lock.clone().wait(LONG), awaits, once_woken).await;
+            let lock = lock.clone().on_cancel(OnCancel::Release);
+            let dropped = drop_at(lock.wait(LONG), awaits, once_woken).await;
             // Behind whatever the dropped call had on its way.
             let all = locks.lock_all(["j", "k", "l"]).wait(ms(5000));
             all.run(async |_| ()).await.unwrap();

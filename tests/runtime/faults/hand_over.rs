@@ -2,8 +2,10 @@
 
 use std::time::Instant;
 
-use lock_runtime::{LockManager, LossReason};
+use futures_util::future::join_all;
+use lock_runtime::LockManager;
 use lock_testkit::{Proxy, Redis, eventually};
+use tokio::time::sleep;
 
 use crate::support::*;
 
@@ -16,7 +18,7 @@ fn entries(redis: &Redis, role: char) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn a_release_makes_the_waiter_the_holder_and_a_renewal_makes_its_lease_whole() {
+async fn a_release_makes_the_waiter_the_holder_with_its_whole_lease() {
     let Proxied {
         redis,
         proxy,
@@ -34,51 +36,88 @@ async fn a_release_makes_the_waiter_the_holder_and_a_renewal_makes_its_lease_who
         (entries(&redis, 'h').len(), entries(&redis, 'w').len()),
         (1, 0)
     );
+    assert!(redis.query::<i64>(&["PTTL", "k"]) > 15_000);
     proxy.heal();
-
-    let guard = waiter.await.unwrap();
-    assert!(guard.fencing_token() > first_token);
-    eventually("the lease is whole", async || {
-        redis.query::<i64>(&["PTTL", "k"]) > 15_000
-    })
-    .await;
+    assert!(waiter.await.unwrap().fencing_token() > first_token);
 }
 
-#[tokio::test]
-async fn an_outage_just_after_a_hand_over_ends_the_hold_before_a_rival_enters() {
+/// A waiter's host is cut off for 10 s, from `offset` ms after the release that lets it in, or
+/// from before it. No rival may enter while its body runs.
+async fn stall_around_a_hand_over(offset: i64, requests: bool, replies: bool) {
     let Proxied {
         redis: _redis,
         proxy,
         locks,
         rival,
     } = Proxied::start().await;
-    // The notice comes through, and no later request does. Under load it may come too late to use.
-    let guard = loop {
-        let guard = hold(&rival, "k").await;
-        let mut waiter = spawn_waiter(locks.lock("k"));
+    let (guard, occupancy) = (hold(&rival, "k").await, Occupancy::default());
+    let stall_ends = tokio::sync::Semaphore::new(0);
+    let body = |_| occupancy.during(async { drop(stall_ends.acquire().await) });
+    let call = locks.lock("k").wait(ms(60_000)).run(body);
+    let rest = async {
         in_line(&rival, "k", 1).await;
-        proxy.delay_requests(ms(5000));
-        guard.release().await.unwrap();
-        match tokio::time::timeout(ms(1200), &mut waiter).await {
-            Ok(guard) => break guard.unwrap(),
-            Err(_) => proxy.heal(),
-        }
-        drop(waiter.await.unwrap());
-        freed(&rival, "k").await;
+        let release = async {
+            sleep(ms(offset.min(0).unsigned_abs())).await;
+            guard.release().await.unwrap();
+            let next = rival.lock("k").wait(ms(60_000));
+            next.run(|_| occupancy.during(async {})).await.unwrap();
+        };
+        let stall = async {
+            sleep(ms(offset.max(0).unsigned_abs())).await;
+            proxy.delay_requests(ms(10_000) * u32::from(requests));
+            proxy.delay_replies(ms(10_000) * u32::from(replies));
+            sleep(ms(10_000)).await;
+            proxy.heal();
+            stall_ends.add_permits(1);
+        };
+        tokio::join!(release, stall);
     };
-    let next = rival.lock("k").wait(LONG).run(async |_| guard.is_held());
-    assert!(!next.await.unwrap());
-    assert_lost(guard.release().await, LossReason::NotRenewed);
+    let (outcome, ()) = tokio::join!(call, rest);
+    outcome.unwrap();
+    assert_eq!(occupancy.most(), 1);
 }
 
-/// The notice stalls, the hold expires, a rival wins, and our heartbeat rejoins the line.
 #[tokio::test]
-async fn a_notice_that_comes_after_its_hold_has_expired_grants_nothing() {
+async fn a_contended_call_survives_a_ten_second_stall_at_any_moment_of_its_hand_over() {
+    let moments = [-600, -5, 0, 3, 30].map(|offset| (offset, true, true));
+    let one_way = [(-5, true, false), (-5, false, true)];
+    let trials = moments.into_iter().chain(one_way);
+    join_all(
+        trials
+            .map(|(offset, requests, replies)| stall_around_a_hand_over(offset, requests, replies)),
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn contended_calls_survive_a_steady_round_trip_of_half_a_second() {
+    let redis = Redis::start();
+    let proxy = Proxy::to(redis.port());
+    let managers = join_all([(); 3].map(|()| async { connect(&proxy.url()).await })).await;
+    subscribed(&redis, 3).await;
+    proxy.delay_requests(ms(250));
+    proxy.delay_replies(ms(250));
+    let occupancy = Occupancy::default();
+    let calls = async |locks: &LockManager| {
+        for _ in 0..3 {
+            let call = locks.lock("k").wait(ms(60_000));
+            call.run(|_| occupancy.during(sleep(ms(700))))
+                .await
+                .unwrap();
+        }
+    };
+    join_all(managers.iter().map(calls)).await;
+    assert_eq!(occupancy.most(), 1);
+}
+
+/// The notice stalls, the hold is lost, a rival wins, and our heartbeat rejoins the line.
+#[tokio::test]
+async fn a_notice_that_comes_after_a_later_refusal_grants_nothing() {
     let (redis, locks, rival) = server_and_managers().await;
     let _guard = hold(&rival, "k").await;
     let waiter = spawn_waiter(locks.lock("k"));
     in_line(&rival, "k", 1).await;
-    let has_asked_again = async || !entries(&redis, 'w').concat().ends_with(",1");
+    let has_asked_again = async || !entries(&redis, 'w').concat().contains(";1;");
     eventually("it has asked again", has_asked_again).await;
     stays_busy(rival.lock("k"), ms(1200)).await;
 

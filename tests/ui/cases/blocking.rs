@@ -15,7 +15,7 @@ fn computed() -> Result<(), LockError> {
     Ok(())
 }
 
-#[distributed_lock(key = "job", blocking = true, on_cancel = "expire")]
+#[distributed_lock(key = "job", blocking = true, on_cancel = "finish")]
 fn cancelled() -> Result<(), LockError> {
     Ok(())
 }
