@@ -2,6 +2,7 @@
 
 mod connecting;
 mod doctor;
+mod group;
 mod look;
 #[cfg(feature = "postgres")]
 mod postgres;

@@ -103,3 +103,14 @@ fn the_command_does_not_outlive_a_killed_lockctl() {
     running.lockctl.kill().unwrap();
     assert_eq!(running.all_end().code, None);
 }
+
+#[test]
+fn a_loss_or_max_hold_also_stops_a_child_whose_parent_has_ended() {
+    let redis = Redis::start();
+    let script = "(trap '' TERM; echo ready; exec sleep 60) &";
+    let running = Running::start(&redis, &["--kill-after=100ms"], script);
+    ask(&redis.url(), &["release", "job", "--yes"]).success();
+    running.all_end().fails(70, "lost");
+    let running = Running::start(&redis, &["--kill-after=100ms", "--max-hold=1s"], script);
+    running.all_end().fails(70, "max_hold");
+}

@@ -33,6 +33,11 @@ impl Failure {
         Self::new(USAGE, message)
     }
 
+    #[cfg(unix)]
+    pub fn lost(message: impl Display) -> Self {
+        Self::new(LOST, message)
+    }
+
     /// What clap has to say, on several lines.
     pub fn bad_arguments(explanation: &str) -> Self {
         let text = explanation

@@ -43,7 +43,12 @@ impl Bodyguard {
 
 impl Drop for Bodyguard {
     fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
+        // It is not sent a signal, since the job may have reaped it and its id may be another's.
+        // With this word its input names no group, and `wait` closes that input.
+        if let Some(input) = &mut self.0.stdin {
+            let _ = input.write_all(b" dismissed");
+        }
+        let _ = self.0.wait();
     }
 }
 

@@ -7,11 +7,13 @@ mod signals;
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
+use std::pin::pin;
 use std::process::{ExitCode, ExitStatus};
 use std::time::Duration;
 
 use job::Job;
 use signals::Signals;
+use tokio::time::sleep;
 
 use crate::Failure;
 use crate::args::key;
@@ -36,7 +38,7 @@ pub(crate) struct RunArgs {
     /// Keep the key taken at least this long, so that a job fired on many machines runs once
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     min_hold: Option<Duration>,
-    /// Give up the lock, and stop the command, after this long
+    /// Stop the command after this long, and then give up the lock
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     max_hold: Option<Duration>,
     /// Share the lock with other readers
@@ -45,7 +47,7 @@ pub(crate) struct RunArgs {
     /// Let up to this many hold the lock at once
     #[arg(long, value_name = "N", conflicts_with = "read")]
     permits: Option<u32>,
-    /// When the lock is lost: the time from SIGTERM to SIGKILL
+    /// When the lock is lost or --max-hold is reached: the time from SIGTERM to SIGKILL
     #[arg(long, default_value = "2s", value_name = "DURATION", value_parser = duration)]
     kill_after: Duration,
     /// The program and its arguments. It gets LOCK_KEY and LOCK_FENCING_TOKEN
@@ -68,6 +70,7 @@ pub(super) async fn run(locks: &LockManager, args: RunArgs) -> Result<ExitCode, 
 }
 
 async fn lock_and_supervise(locks: &LockManager, args: &RunArgs) -> Result<ExitCode, Failure> {
+    args.check_max_hold()?;
     let mut signals = Signals::catch()?;
     let guard = tokio::select! {
         biased;
@@ -92,12 +95,18 @@ async fn supervise(
     let variables = [("LOCK_KEY", &*args.key), ("LOCK_FENCING_TOKEN", &*token)];
     // If it can't start here, no minimum hold may keep another machine from running it.
     let mut job = Job::start(&args.command, &variables).inspect_err(|_| never_started(held))?;
+    // The lock's own `max_hold` would free the key while the command is still stopping.
+    let mut max_hold = pin!(sleep(args.max_hold.unwrap_or(Duration::MAX)));
     loop {
         tokio::select! {
             biased;
             () = held.lost() => return Ok(job.stop(args.kill_after).await?),
             signal = signals.next() => job.signal(signal),
             status = job.wait() => return Ok(status?),
+            () = &mut max_hold, if args.max_hold.is_some() => {
+                job.stop(args.kill_after).await?;
+                return Err(Failure::lost("the command was stopped: it reached its max_hold"));
+            }
         }
     }
 }
@@ -108,14 +117,21 @@ fn killed_by(signal: i32) -> ExitCode {
 }
 
 impl RunArgs {
+    fn check_max_hold(&self) -> Result<(), Failure> {
+        match self.max_hold {
+            Some(Duration::ZERO) => Err(Failure::usage("max_hold must be more than zero")),
+            Some(max_hold) if Some(max_hold) < self.min_hold => {
+                Err(Failure::usage("min_hold is longer than max_hold"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn lock(&self, locks: &LockManager) -> Lock {
-        let mut lock = site_lock(Some(locks.clone()), HOLDER, HOLDER, vec![self.key.clone()])
+        let lock = site_lock(Some(locks.clone()), HOLDER, HOLDER, vec![self.key.clone()])
             .wait(self.wait)
             .lease(self.lease)
             .min_hold(self.min_hold.unwrap_or_default());
-        if let Some(max_hold) = self.max_hold {
-            lock = lock.max_hold(max_hold);
-        }
         match self.permits {
             Some(permits) => lock.permits(permits),
             None if self.read => lock.mode(Mode::Read),
