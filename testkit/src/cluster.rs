@@ -4,6 +4,7 @@ use crate::{Redis, until};
 
 const PRIMARIES: usize = 3;
 const SLOTS: usize = 16384;
+const OPTIONS: [&str; 4] = ["--cluster-enabled", "yes", "--cluster-node-timeout", "2000"];
 
 /// Three primaries, and then their replicas in the same order.
 pub struct Cluster {
@@ -12,9 +13,8 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start(replicas_each: usize) -> Self {
-        let options = ["--cluster-enabled", "yes", "--cluster-node-timeout", "2000"];
         let nodes: Vec<_> = (0..PRIMARIES * (1 + replicas_each))
-            .map(|_| Redis::start_with(&options))
+            .map(|_| Redis::start_with(&OPTIONS))
             .collect();
         for (index, node) in nodes.iter().enumerate() {
             node.query::<()>(&["CLUSTER", "SET-CONFIG-EPOCH", &(index + 1).to_string()]);
@@ -49,6 +49,22 @@ impl Cluster {
         Self { nodes }
     }
 
+    /// Adds a primary with no slots, and returns its index.
+    pub fn add_primary(&mut self) -> usize {
+        let new = Redis::start_with(&OPTIONS);
+        for node in &self.nodes {
+            new.query::<()>(&["CLUSTER", "MEET", "127.0.0.1", &node.port().to_string()]);
+        }
+        let name = id(&new);
+        until("the node has joined", || {
+            let knows = |node: &Redis| node.query::<String>(&["CLUSTER", "NODES"]).contains(&name);
+            let info: String = new.query(&["CLUSTER", "INFO"]);
+            info.contains("cluster_state:ok") && self.nodes.iter().all(knows)
+        });
+        self.nodes.push(new);
+        self.nodes.len() - 1
+    }
+
     pub fn url(&self) -> String {
         let seeds: Vec<_> = self.nodes[..PRIMARIES].iter().map(Redis::address).collect();
         format!("redis+cluster://{}", seeds.join(","))
@@ -74,8 +90,11 @@ impl Cluster {
 
     /// Starts to move the slot of `key` to the next primary. The closure returned finishes it.
     pub fn begin_migration(&self, key: &str) -> impl FnOnce() + use<'_> {
-        let from = self.owner_of(key);
-        let (source, target) = (&self.nodes[from], &self.nodes[(from + 1) % PRIMARIES]);
+        self.begin_migration_to(key, (self.owner_of(key) + 1) % PRIMARIES)
+    }
+
+    pub fn begin_migration_to(&self, key: &str, index: usize) -> impl FnOnce() + use<'_> {
+        let (source, target) = (&self.nodes[self.owner_of(key)], &self.nodes[index]);
         let slot = source
             .query::<u16>(&["CLUSTER", "KEYSLOT", key])
             .to_string();

@@ -4,6 +4,7 @@ mod cancellation;
 mod clock;
 mod crowds;
 mod fork;
+mod grace;
 mod hand_over;
 mod late_answers;
 mod network;

@@ -135,12 +135,7 @@ impl RedisStore {
         let mut primaries = self.primaries.lock();
         let is_there = |known: &&Arc<Primary>| known.endpoint.address == *address;
         primaries.iter().find(is_there).cloned().unwrap_or_else(|| {
-            let (address, dialer) = (address.clone(), self.dialer.clone());
-            // Connecting has made the manager's first primaries.
-            let endpoint = match self.deployment.get() {
-                Some(_) => Endpoint::replacement(address, dialer),
-                None => Endpoint::new(address, dialer),
-            };
+            let endpoint = Endpoint::new(address.clone(), self.dialer.clone());
             let primary = Primary::new(endpoint, &self.watchdog);
             primaries.push(primary.clone());
             primary
@@ -164,7 +159,15 @@ impl RedisStore {
 
     fn set_routes(&self, new: Routes) {
         let current = new.primaries().to_vec();
-        let replace = |routes: &mut Routes| std::mem::replace(routes, new) != *routes;
+        let replace = |routes: &mut Routes| {
+            // Before any request can follow the new routes. A manager's first routes replace none.
+            if self.deployment.get().is_some() {
+                for address in new.promoted_since(routes) {
+                    self.primary(address).endpoint.take_over();
+                }
+            }
+            std::mem::replace(routes, new) != *routes
+        };
         if self.routes.send_if_modified(replace) {
             let mut primaries = self.primaries.lock();
             let former = primaries.extract_if(.., |old| !current.contains(&old.endpoint.address));

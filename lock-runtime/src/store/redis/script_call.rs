@@ -15,6 +15,7 @@ use super::connection::link::Link;
 use super::connection::multiplexed::Connection;
 use super::nodes::{Node, Nodes};
 use super::script::wire;
+use super::topology::cluster;
 use crate::store::{Answer, Op, Reply, Request, StoreError};
 
 const MAX_REDIRECTS: u8 = 5;
@@ -41,6 +42,8 @@ pub(super) struct ScriptCall<'a> {
 enum Outcome {
     Answered,
     SendAgain,
+    /// The slot has moved to a node that the routes don't know as a primary.
+    NewPrimary,
     /// Each key needs a call of its own.
     Split,
     Failed(StoreError),
@@ -70,6 +73,11 @@ impl<'a> ScriptCall<'a> {
             match self.send(respond).await {
                 Outcome::Answered => return,
                 Outcome::SendAgain => {}
+                Outcome::NewPrimary => match Box::pin(self.learn_routes()).await {
+                    Ok(()) => {}
+                    Err(fault) if self.repeated => break fault.perhaps_sent(),
+                    Err(fault) => break fault.unsent(),
+                },
                 Outcome::Split => return self.run_by_key(respond).await,
                 Outcome::Failed(fault) if self.repeated => break fault.perhaps_sent(),
                 Outcome::Failed(fault) => break fault,
@@ -80,6 +88,15 @@ impl<'a> ScriptCall<'a> {
         }
         let failed = |request| (request, Err(fault.clone()));
         respond(self.requests.into_iter().map(failed).collect());
+    }
+
+    /// Only the routes show whether the node was promoted, and so is due a grace period.
+    async fn learn_routes(&mut self) -> Result<(), StoreError> {
+        let routes = timeout_at(self.deadline, cluster::ask(self.node.link())).await;
+        let routes = routes.unwrap_or_else(|_| Err(self.timed_out()))?;
+        self.store().set_routes(routes);
+        self.node = self.nodes.for_key(&self.requests[0].key);
+        Ok(())
     }
 
     fn run_by_key(mut self, respond: Respond<'a>) -> BoxFuture<'a, ()> {
@@ -290,10 +307,14 @@ impl<'a> ScriptCall<'a> {
             }
             Moved | Ask if self.redirect(&refusal).is_some() => {
                 self.asking = refusal.reason == Ask;
-                if !self.asking {
-                    self.store().routes_in_doubt.notify_one();
+                if self.asking {
+                    return Outcome::SendAgain;
                 }
-                Outcome::SendAgain
+                self.store().routes_in_doubt.notify_one();
+                match self.store().is_primary(self.node.address()) {
+                    true => Outcome::SendAgain,
+                    false => Outcome::NewPrimary,
+                }
             }
             _ => Outcome::Failed(self.server_fault(refusal, connection).unsent()),
         }

@@ -32,14 +32,14 @@ pub(crate) struct Endpoint {
     slowest_reply: Mutex<(Duration, Instant)>,
     abandoned: AtomicBool,
     is_proxy: AtomicBool,
-    /// It took over keys from another address, so even its first server is new to them.
-    is_replacement: bool,
 }
 
 /// One run of a server's process, as far as it can be told from another.
 pub(crate) struct Server {
     pub fingerprint: Option<String>,
     pub grace: GracePeriod,
+    /// Its keys were on another server before.
+    replaces_another: bool,
     met: Instant,
     superseded: AtomicBool,
     keeps_keys_together: AtomicBool,
@@ -48,25 +48,15 @@ pub(crate) struct Server {
 
 impl Endpoint {
     pub fn new(address: Address, dialer: Arc<Dialer>) -> Arc<Self> {
-        Self::open(address, dialer, false)
-    }
-
-    /// An address that has become a primary since the manager connected.
-    pub fn replacement(address: Address, dialer: Arc<Dialer>) -> Arc<Self> {
-        Self::open(address, dialer, true)
-    }
-
-    fn open(address: Address, dialer: Arc<Dialer>, is_replacement: bool) -> Arc<Self> {
         Arc::new(Self {
             address,
             dialer,
             history: History::default(),
             created: Instant::now(),
-            server: watch::Sender::new(Server::new(None, is_replacement)),
+            server: watch::Sender::new(Server::new(None, false)),
             slowest_reply: Mutex::new((Duration::ZERO, Instant::now())),
             abandoned: AtomicBool::new(false),
             is_proxy: AtomicBool::new(false),
-            is_replacement,
         })
     }
 
@@ -93,13 +83,17 @@ impl Endpoint {
         self.server.send_if_modified(|current| {
             let is_same = other.fingerprint.is_none() || other.fingerprint == current.fingerprint;
             let is_first = current.fingerprint.is_none();
+            let replaces_another = current.replaces_another || !is_first;
             if other.is_replica && (self.dialer.needs_primary || !is_same && !is_first) {
                 outcome = Err("leads to a replica, which is READONLY");
             } else if is_same {
                 outcome = Ok(current.clone());
+            } else if other.cluster_is_down && replaces_another {
+                // Its grace period must not start before holders can check their locks there.
+                outcome = Err("leads to a new server, which answers CLUSTERDOWN");
             } else if is_first || dial_began >= current.met {
                 current.superseded.store(true, Ordering::SeqCst);
-                *current = Server::new(other.fingerprint, self.is_replacement || !is_first);
+                *current = Server::new(other.fingerprint, replaces_another);
                 (outcome, moved) = (Ok(current.clone()), !is_first);
                 return true;
             }
@@ -109,6 +103,15 @@ impl Endpoint {
             tracing::info!(target: LOG_TARGET, %address, "the server has restarted or moved");
         }
         outcome.map_err(|why| StoreError::transient(format_args!("{address} {why}")))
+    }
+
+    /// Says that the address has taken over the keys of another. Its server gets a grace period,
+    /// counted from the next connection to it.
+    pub fn take_over(&self) {
+        self.server.send_modify(|current| {
+            current.superseded.store(true, Ordering::SeqCst);
+            *current = Server::new(None, true);
+        });
     }
 
     pub fn server(&self) -> Arc<Server> {
@@ -178,6 +181,7 @@ impl Server {
                 true => GracePeriod::starting_now(),
                 false => GracePeriod::default(),
             },
+            replaces_another,
             met: Instant::now(),
             superseded: AtomicBool::new(false),
             keeps_keys_together: AtomicBool::new(false),

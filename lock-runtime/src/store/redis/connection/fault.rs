@@ -135,6 +135,14 @@ pub(crate) fn reason(fault: &StoreError) -> Option<Reason> {
     Some(fault.source()?.downcast_ref::<Refusal>()?.reason)
 }
 
+/// Whether a Cluster node serves no key at all, as for its first two seconds.
+pub(crate) fn is_cluster_down(fault: &StoreError) -> bool {
+    let refusal = fault
+        .source()
+        .and_then(|cause| cause.downcast_ref::<Refusal>());
+    refusal.is_some_and(|refusal| refusal.message.contains("The cluster is down"))
+}
+
 pub(crate) fn unless_error(value: Value, address: &Address) -> Result<Value, StoreError> {
     match value {
         Value::ServerError(error) => Err(Refusal::of(&error).at(address)),

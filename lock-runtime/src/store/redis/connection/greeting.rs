@@ -56,6 +56,7 @@ pub(super) struct Introduction {
     /// The same for as long as the server's process runs. `None` if the server can't be told apart.
     pub fingerprint: Option<String>,
     pub is_replica: bool,
+    pub cluster_is_down: bool,
     /// Its time has whole milliseconds, so its fencing tokens would repeat.
     pub has_coarse_clock: bool,
 }
@@ -117,14 +118,17 @@ impl Greeting<'_> {
         let reason = fault::reason(&refused);
         match reason {
             Some(Reason::NotLoggedIn | Reason::TooManyClients) => return Err(refused),
-            Some(Reason::KeyDenied | Reason::Moved) => {
+            Some(Reason::KeyDenied) => {
                 question.key_is_refused.store(true, Ordering::Relaxed);
             }
             _ => {}
         }
         let command = who_are_you(None);
         match self.ask(&command).await {
-            Ok(reply) => self.read(reply, &command).await,
+            Ok(reply) => Ok(Introduction {
+                cluster_is_down: fault::is_cluster_down(&refused),
+                ..self.read(reply, &command).await?
+            }),
             Err(_) if reason == Some(Reason::NotNow) => Err(refused),
             Err(refused) => nameless(refused),
         }
@@ -143,6 +147,7 @@ impl Greeting<'_> {
         Ok(Introduction {
             fingerprint: (lasts && !first.name.is_empty()).then_some(first.name),
             is_replica: first.is_replica,
+            cluster_is_down: false,
             has_coarse_clock,
         })
     }

@@ -33,6 +33,14 @@ impl Routes {
         &self.primaries
     }
 
+    /// The primaries that have taken the place of one of `former`'s. A node that joins beside the
+    /// others is not among them, since resharding moves each lock with its slot.
+    pub fn promoted_since(&self, former: &Self) -> impl Iterator<Item = &Address> {
+        let one_has_left = (former.primaries.iter()).any(|old| !self.primaries.contains(old));
+        let is_promoted = move |new: &&Address| one_has_left && !former.primaries.contains(new);
+        self.primaries.iter().filter(is_promoted)
+    }
+
     /// A slot that no one serves goes to a neighbour, which will say so.
     pub fn primary_for(&self, key: &str) -> &Address {
         if self.ranges.is_empty() {
