@@ -151,7 +151,12 @@ async fn a_manager_follows_its_address_to_another_live_server_and_tells_its_hold
     within(ms(30_000), "the holder is told", guard.lost()).await;
     assert_lost(guard.release().await, LossReason::Removed);
     assert_eq!(
-        locks.lock("k").run(async |_| new.keys()).await.unwrap(),
+        locks
+            .lock("k")
+            .wait(LONG)
+            .run(async |_| new.keys())
+            .await
+            .unwrap(),
         ["k"]
     );
 }
@@ -172,8 +177,8 @@ async fn one_new_connection_to_another_server_takes_all_the_others_along() {
         proxy.repoint(new.port());
         old.query::<()>(&["CLIENT", "KILL", "TYPE", "pubsub"]);
         within(ms(5000), "the holder is told", guard.lost()).await;
-        let keys = locks.lock("lock:job2").run(async |_| new.keys()).await;
-        assert_eq!(keys.unwrap(), ["lock:job2"]);
+        let keys = locks.lock("lock:job2").wait(LONG).run(async |_| new.keys());
+        assert_eq!(keys.await.unwrap(), ["lock:job2"]);
     }
 }
 

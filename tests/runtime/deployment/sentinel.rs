@@ -21,7 +21,7 @@ async fn a_manual_failover_moves_locks_off_the_old_primary_at_once() {
     })
     .await;
     within(ms(1000), "the subscriber moves", subscribed(new, 1)).await;
-    let _fresh = hold(&locks, "fresh").await;
+    let _fresh = spawn_waiter(locks.lock("fresh")).await.unwrap();
     assert_eq!(old.info("role"), "master", "it would still grant locks");
     assert!(!old.query::<bool>(&["EXISTS", "fresh"]));
     assert!(new.query::<bool>(&["EXISTS", "fresh"]));

@@ -73,7 +73,8 @@ async fn a_restart_is_noticed_at_once_and_tokens_go_on_rising() {
     redis.restart();
     let noticed = async { tokio::join!(renewed.lost(), fixed.lost()) };
     within(ms(1500), "the restart is noticed", noticed).await;
-    assert!(hold(&locks, "renewed").await.fencing_token() > renewed.fencing_token());
+    let next = spawn_waiter(locks.lock("renewed")).await.unwrap();
+    assert!(next.fencing_token() > renewed.fencing_token());
 }
 
 #[tokio::test]
@@ -145,7 +146,8 @@ async fn a_demoted_primary_is_left_for_the_one_its_name_now_leads_to() {
     let new = Redis::start();
     proxy.repoint(new.port());
     old.query::<()>(&["REPLICAOF", "127.0.0.1", &new.port().to_string()]);
-    let call = locks.lock("k").wait(ms(2000)).run(async |_| new.keys());
+    // Two seconds, and the new server's grace period.
+    let call = locks.lock("k").wait(ms(4500)).run(async |_| new.keys());
     assert_eq!(call.await.unwrap(), ["k"]);
     within(ms(2000), "the old hold is checked", guard.lost()).await;
 }
