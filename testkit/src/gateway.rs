@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 use crate::{Port, Redis};
 
@@ -22,7 +23,51 @@ pub enum Quirk {
     RefusesKeylessScripts,
     /// `TIME` in a script sent with `EVAL` has whole milliseconds, as on Dragonfly.
     CoarseClock,
+    /// `INFO` has this line too. Scripts may be unable to call `INFO`, as on Redis Enterprise.
+    Reports {
+        line: &'static str,
+        in_scripts: bool,
+    },
+    /// Other clients get in between a script's first command and its second.
+    OverlapsScripts,
+    /// Its Lua is 5.4, and without its transaction mode it overlaps scripts.
+    Garnet { transaction_mode: bool },
 }
+
+/// Takes `LINE` and `IN_SCRIPTS`.
+const REPORTS: &str = "local real = redis
+local redis = setmetatable({ pcall = function(name, ...)
+  if name ~= 'INFO' then return real.pcall(name, ...) end
+  return IN_SCRIPTS and real.call(name, ...) .. LINE or { err = 'ERR not allowed from scripts' }
+end }, { __index = real })
+";
+
+/// The first half of an overlapped script: it runs only the first command, and returns the reply.
+const FIRST_COMMAND: [&str; 2] = [
+    "local real, first = redis, {}
+local function once(...)
+  if first[1] ~= nil then error('paused') end
+  first[1] = real.pcall(...)
+  return first[1]
+end
+local redis = setmetatable({ call = once, pcall = once }, { __index = real })
+pcall(function()
+",
+    "
+end)
+return cmsgpack.pack(first)",
+];
+
+/// The second half: the first command gets the reply that comes as the last argument.
+const OTHER_COMMANDS: &str = "local real, first = redis, cmsgpack.unpack(table.remove(ARGV))
+local function resumed(call)
+  return function(...)
+    if first[1] ~= nil then return table.remove(first) end
+    return call(...)
+  end
+end
+local redis = setmetatable({ call = resumed(real.call), pcall = resumed(real.pcall) }, { __index = real })
+";
 
 const COARSE_CLOCK: &str = "local real = redis
 local function coarse(call)
@@ -45,7 +90,10 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn start(quirk: Quirk) -> Self {
-        let two = !matches!(quirk, Quirk::RefusesKeylessScripts | Quirk::CoarseClock);
+        let two = matches!(
+            quirk,
+            Quirk::RoutesByFirstKey | Quirk::GainsAServer | Quirk::Balances
+        );
         let servers: Vec<_> = (0..=usize::from(two)).map(|_| Redis::start()).collect();
         let ports: Vec<_> = servers.iter().map(Redis::port).collect();
         let port = Port::reserve();
@@ -132,10 +180,16 @@ fn serve(quirk: Quirk, client: TcpStream, ports: &[u16], shards: &AtomicUsize) -
                 return relay_subscriptions(client, servers, words);
             }
             let source = route(quirk, &mut words, shards.load(Ordering::SeqCst));
+            if quirk.overlaps_scripts() && words[0] == b"EVAL" {
+                run_first_command(&mut words, &mut servers[0])?;
+            }
             if let Source::Server(index) | Source::Scan(index) = source {
                 outgoing[index].extend(packed(&words));
             }
             sources.push(source);
+            if quirk.overlaps_scripts() {
+                break;
+            }
         }
         for (server, commands) in servers.iter_mut().zip(outgoing) {
             server.get_mut().write_all(&commands)?;
@@ -156,10 +210,45 @@ fn serve(quirk: Quirk, client: TcpStream, ports: &[u16], shards: &AtomicUsize) -
     }
 }
 
+impl Quirk {
+    fn overlaps_scripts(self) -> bool {
+        let transaction_mode = false;
+        self == Self::OverlapsScripts || self == Self::Garnet { transaction_mode }
+    }
+}
+
+/// Runs a script's first command, pauses, and leaves in `words` a script that does the rest.
+fn run_first_command(words: &mut Words, server: &mut Peer) -> io::Result<()> {
+    let [before, after] = FIRST_COMMAND.map(str::as_bytes);
+    let mut first = words.clone();
+    first[1] = [before, &words[1], after].concat();
+    server.get_mut().write_all(&packed(&first))?;
+    let reply = redis::parse_redis_value(&read_frame(server)?).map_err(io::Error::other)?;
+    words.push(redis::from_redis_value(reply).map_err(io::Error::other)?);
+    words[1].splice(..0, OTHER_COMMANDS.bytes());
+    thread::sleep(Duration::from_millis(20));
+    Ok(())
+}
+
 fn route(quirk: Quirk, words: &mut Words, servers: usize) -> Source {
     let name = String::from_utf8_lossy(&words[0]).to_uppercase();
-    if name == "EVAL" && quirk == Quirk::CoarseClock {
-        words[1].splice(..0, COARSE_CLOCK.bytes());
+    let mut prepend = |lua: &str| drop(words[1].splice(..0, lua.bytes()));
+    match (&*name, quirk) {
+        ("EVAL", Quirk::CoarseClock) => prepend(COARSE_CLOCK),
+        ("EVAL", Quirk::Garnet { .. }) => prepend("local _VERSION = 'Lua 5.4'\n"),
+        ("EVAL", Quirk::Reports { line, in_scripts }) => {
+            prepend(&format!(
+                "local LINE, IN_SCRIPTS = '{line}', {in_scripts}\n{REPORTS}"
+            ));
+        }
+        ("INFO", Quirk::Reports { line, .. }) => {
+            let script = format!("return redis.call('INFO', unpack(ARGV)) .. '{line}'");
+            words.splice(..1, ["EVAL", &script, "0"].map(Vec::from));
+            return Source::Server(0);
+        }
+        // No script has this hash, so the client sends the text.
+        ("EVALSHA", _) if quirk.overlaps_scripts() => words[1] = vec![b'0'; 40],
+        _ => {}
     }
     let key = match &*name {
         "EVAL" | "EVALSHA" if words[2] != b"0" => words.get(3),

@@ -31,6 +31,7 @@ fn a_careful_server_passes_and_is_left_as_it_was() {
     let report = ask(&redis.url(), &["doctor", "--timeout", "20s"]).success();
     finds(&report, "trial", "ok", "released");
     finds(&report, "many keys", "ok", "kept a rival out");
+    finds(&report, "race", "ok", "never both won");
     finds(&report, "renewal", "ok", "outlived");
     assert!(report.contains("waiters entered within"), "{report}");
     finds(&report, "endpoint", "ok", "one server");
@@ -164,4 +165,12 @@ fn an_endpoint_that_is_unsafe_or_unfit_never_passes() {
 
     ask(&Gateway::start(Quirk::CoarseClock).url(), &["doctor"]).fails(69, "tokens would repeat");
     ask(&Twemproxy::start().url(), &["doctor"]).fails(69, "twemproxy");
+}
+
+#[test]
+fn a_server_whose_scripts_overlap_fails_the_race_though_nothing_gives_it_away() {
+    let outcome = ask(&Gateway::start(Quirk::OverlapsScripts).url(), &["doctor"]);
+    outcome.fails(1, "locks will not work");
+    finds(&outcome.stdout, "many keys", "ok", "kept a rival out");
+    finds(&outcome.stdout, "race", "FAIL", "two managers held one key");
 }

@@ -10,6 +10,7 @@ mod replicas;
 mod sentinel;
 #[cfg(feature = "tls")]
 mod tls;
+mod unfit;
 
 use lock_runtime::{LockManager, Mode};
 

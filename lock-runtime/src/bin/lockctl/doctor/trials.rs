@@ -8,6 +8,8 @@ use lock_runtime::{LockError, LockGuard, LockManager};
 use tokio::time::sleep;
 
 const MANY_KEYS: usize = 32;
+const RACES: usize = 200;
+const RACES_LAST: Duration = Duration::from_millis(500);
 const WAITERS: usize = 6;
 /// A waiter that is not told takes up to 500 ms to ask again.
 const WOKEN_WITHIN: Duration = Duration::from_millis(250);
@@ -17,6 +19,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const NEEDS: &str = "It needs a primary that takes writes, and any FAIL below mended. \
                      On Redis, give --prefix if the user is limited to some keys.";
 const TWO_HOLDERS: &str = "Locks are unsafe here. Give an address that leads only to the primary.";
+const NOT_ATOMIC: &str =
+    "Locks are unsafe here. Use a single primary that runs scripts atomically.";
 
 pub async fn run(locks: &LockManager, rival: &LockManager) -> Vec<(&'static str, Finding)> {
     let or_broken = |outcome: Result<Finding, LockError>| {
@@ -35,12 +39,14 @@ pub async fn run(locks: &LockManager, rival: &LockManager) -> Vec<(&'static str,
         (
             many_keys(locks, rival).await,
             wake_up(locks, rival, cycle).await,
+            race(locks, rival).await,
         )
     };
-    let (renewal, (many, wake_up)) = tokio::join!(renewal(locks, rival, cycle), others);
+    let (renewal, (many, wake_up, race)) = tokio::join!(renewal(locks, rival, cycle), others);
     vec![
         ("trial", trial),
         ("many keys", or_broken(many)),
+        ("race", or_broken(race)),
         ("renewal", or_broken(renewal)),
         ("wake-up", or_broken(wake_up)),
     ]
@@ -86,6 +92,32 @@ async fn many_keys(locks: &LockManager, rival: &LockManager) -> Result<Finding, 
     released.into_iter().collect::<Result<(), _>>()?;
     Ok(Verdict::Fine.on(format!(
         "took {MANY_KEYS} at once, and each kept a rival out"
+    )))
+}
+
+/// Both managers ask for the same free keys at the same moment. Taking turns would pass on a server
+/// whose scripts overlap, and on primaries that copy each other's writes a little later.
+async fn race(locks: &LockManager, rival: &LockManager) -> Result<Finding, LockError> {
+    let try_lock = async |manager: &LockManager, key| match manager.lock(key).acquire().await {
+        Err(error) if error.is_busy() => Ok(None),
+        outcome => outcome.map(Some),
+    };
+    let (began, mut races) = (Instant::now(), 0);
+    while races == 0 || races < RACES && began.elapsed() < RACES_LAST {
+        races += 1;
+        let key = trial_key();
+        let guards = tokio::try_join!(try_lock(locks, key.clone()), try_lock(rival, key))?;
+        match guards {
+            (Some(_), Some(_)) => {
+                let seen = format!("two managers held one key in race {races}");
+                return Ok(Verdict::Broken(NOT_ATOMIC).on(seen));
+            }
+            (Some(winner), None) | (None, Some(winner)) => winner.release().await?,
+            (None, None) => {}
+        }
+    }
+    Ok(Verdict::Fine.on(format!(
+        "two managers raced {races} times, and never both won"
     )))
 }
 

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use redis::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 
 use super::fault;
 use super::greeting::{Greeting, Introduction, Question};
+use super::unfit::{self, Unfit};
 use crate::store::redis::config::url::{Address, Login};
 use crate::store::tls::Tls;
 use crate::store::{Provider, StoreError};
@@ -63,14 +65,45 @@ impl Dialer {
         let began = Instant::now();
         let server = timeout_at(deadline, greeting.run(&login, question)).await;
         let server = server.unwrap_or_else(|_| Err(fault::timed_out(to, self.timeout)));
-        let server = server.map_err(|fault| self.explain(fault, to, history))?;
+        let mut server = server.map_err(|fault| self.explain(fault, to, history))?;
         history.was_greeted.store(true, Ordering::Relaxed);
         let took = began.elapsed();
+        if server.has_foreign_lua && server.unfit.is_none() && !server.has_coarse_clock {
+            let test = Box::pin(self.scripts_overlap(greeting, &login, deadline));
+            let overlap = timeout_at(deadline, test).await;
+            let overlap = overlap.unwrap_or_else(|_| Err(fault::timed_out(to, self.timeout)))?;
+            server.unfit = overlap.then_some(Unfit::ScriptsOverlap);
+        }
         Ok(Dialed {
             stream,
             server,
             took,
         })
+    }
+
+    /// No command tells whether Garnet runs scripts atomically, so a second stream races the first.
+    async fn scripts_overlap(
+        &self,
+        mut first: Greeting<'_>,
+        login: &Login,
+        deadline: Instant,
+    ) -> Result<bool, StoreError> {
+        let address = first.address;
+        let stream = &mut self.open(address, deadline).await?;
+        let mut second = Greeting { stream, address };
+        second.run(login, None).await?;
+        let [one, other] = unfit::overlap_test(self.probe_key.as_deref().unwrap_or_default());
+        let replies = tokio::join!(first.ask(&one), second.ask(&other));
+        let mut overlap = false;
+        for reply in [replies.0, replies.1] {
+            match reply {
+                Ok(met) => overlap |= met == Value::Int(1),
+                // A server that refuses the key or is full can't be tested, but may keep locks.
+                Err(fault) if fault::reason(&fault).is_some() => {}
+                Err(fault) => return Err(fault),
+            }
+        }
+        Ok(overlap)
     }
 
     async fn login(&self) -> Result<Login, StoreError> {

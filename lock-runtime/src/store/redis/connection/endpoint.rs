@@ -64,14 +64,22 @@ impl Endpoint {
     pub async fn dial(&self) -> Result<(Box<dyn Stream>, Arc<Server>), StoreError> {
         let began = Instant::now();
         let dialed = self.dialer.dial(&self.address, &self.history).await;
-        let dialed = dialed.map_err(StoreError::unsent)?;
+        let mut dialed = dialed.map_err(StoreError::unsent)?;
         self.replied_after(dialed.took);
         let has_coarse_clock = dialed.server.has_coarse_clock;
+        let unfit = dialed.server.unfit;
+        // A server that has become unfit counts as another, which ends the connections to it.
+        if let (Some(_), Some(fingerprint)) = (unfit, &mut dialed.server.fingerprint) {
+            fingerprint.push_str(" unfit");
+        }
         let server = self.meet(dialed.server, began);
         let server = server.map_err(StoreError::unsent)?;
         // Only now, so that the old server is left too: other clients will use the new one.
         if has_coarse_clock {
             return Err(fault::coarse_clock(&self.address).unsent());
+        }
+        if let Some(unfit) = unfit {
+            return Err(unfit.at(&self.address).unsent());
         }
         Ok((dialed.stream, server))
     }

@@ -10,6 +10,7 @@ use tokio::io::{AsyncRead, AsyncWriteExt};
 
 use super::dial::Stream;
 use super::fault::{self, Reason};
+use super::unfit::Unfit;
 use crate::store::StoreError;
 use crate::store::redis::config::url::{Address, Login};
 
@@ -18,12 +19,16 @@ use crate::store::redis::config::url::{Address, Login};
 /// from another. That holds only for the one interpreter of Redis and Valkey, which is Lua 5.1.
 const WHO_ARE_YOU: &str = "\
 local time_is_round = (redis.pcall('TIME')[2] or 1) % 1000 == 0 and 1 or 0
+local is_foreign = _VERSION == 'Lua 5.1' and 0 or 1
 local server = redis.pcall('INFO', 'server')
 if type(server) ~= 'string' then
-  return { _VERSION == 'Lua 5.1' and tostring(redis) or '', 1, 0, time_is_round }
+  return { is_foreign == 0 and tostring(redis) or '', 1, '', time_is_round, is_foreign }
 end
-local is_replica = string.find(tostring(redis.pcall('INFO', 'replication')), 'role:slave', 1, true)
-return { string.match(server, 'run_id:(%x+)') or '', 0, is_replica and 1 or 0, time_is_round }";
+local info = server
+for _, section in ipairs({ 'replication', 'crdt' }) do
+  info = info .. '\\n' .. tostring(redis.pcall('INFO', section))
+end
+return { string.match(server, 'run_id:(%x+)') or '', 0, info, time_is_round, is_foreign }";
 
 /// A true clock gives whole milliseconds in one reading of a thousand.
 const CLOCK_READINGS: usize = 5;
@@ -32,20 +37,22 @@ const CLOCK_READINGS: usize = 5;
 struct Answer {
     name: String,
     is_lua_address: bool,
-    is_replica: bool,
+    info: String,
     time_is_round: bool,
+    has_foreign_lua: bool,
 }
 
 impl Answer {
     /// A reply of another shape says nothing.
     fn of(reply: Value) -> Self {
-        let (name, is_lua_address, is_replica, time_is_round) =
+        let (name, is_lua_address, info, time_is_round, has_foreign_lua) =
             from_redis_value(reply).unwrap_or_default();
         Self {
             name,
             is_lua_address,
-            is_replica,
+            info,
             time_is_round,
+            has_foreign_lua,
         }
     }
 }
@@ -59,6 +66,9 @@ pub(super) struct Introduction {
     pub cluster_is_down: bool,
     /// Its time has whole milliseconds, so its fencing tokens would repeat.
     pub has_coarse_clock: bool,
+    /// Its interpreter is not that of Redis, so its scripts need not be atomic.
+    pub has_foreign_lua: bool,
+    pub unfit: Option<Unfit>,
 }
 
 /// The key with which a server is asked who it is. Nothing is read or written there.
@@ -144,15 +154,29 @@ impl Greeting<'_> {
             has_coarse_clock =
                 has_coarse_clock && Answer::of(self.ask(command).await?).time_is_round;
         }
+        let unfit = match first.is_lua_address {
+            true => Unfit::shown_by(&self.info_outside_scripts().await?),
+            false => Unfit::shown_by(&first.info),
+        };
         Ok(Introduction {
             fingerprint: (lasts && !first.name.is_empty()).then_some(first.name),
-            is_replica: first.is_replica,
+            is_replica: first.info.contains("role:slave"),
             cluster_is_down: false,
             has_coarse_clock,
+            has_foreign_lua: first.has_foreign_lua,
+            unfit,
         })
     }
 
-    async fn ask(&mut self, command: &Cmd) -> Result<Value, StoreError> {
+    /// Redis Enterprise allows `INFO` only there. It is empty where that is denied too.
+    async fn info_outside_scripts(&mut self) -> Result<String, StoreError> {
+        let commands = [&cmd("INFO"), &cmd("INFO").arg("crdt").take()];
+        let replies = self.exchange(&commands).await?.into_iter();
+        let texts = replies.filter_map(|reply| from_redis_value::<String>(reply).ok());
+        Ok(texts.collect::<Vec<_>>().join("\n"))
+    }
+
+    pub async fn ask(&mut self, command: &Cmd) -> Result<Value, StoreError> {
         let reply = self.exchange(&[command]).await?.pop();
         fault::unless_error(self.or_closed(reply)?, self.address)
     }

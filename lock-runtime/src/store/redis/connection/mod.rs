@@ -12,6 +12,7 @@ mod greeting;
 pub(super) mod link;
 pub(super) mod multiplexed;
 pub(super) mod subscriber;
+mod unfit;
 
 use std::time::Duration;
 
