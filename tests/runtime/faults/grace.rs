@@ -99,6 +99,10 @@ async fn a_promoted_replica_that_a_redirect_names_gets_one_for_its_own_keys() {
     assert_ne!(cluster.owner_of("b"), owner);
     let locks = connect(&cluster.url()).await;
     locks.lock("a").run(async |_| ()).await.unwrap();
+    // No routine refresh of the routes can now come before the redirect.
+    for primary in &cluster.nodes[..3] {
+        primary.query::<()>(&["ACL", "SETUSER", "default", "-cluster"]);
+    }
     cluster.nodes[owner + 3].query::<()>(&["CLUSTER", "FAILOVER"]);
     until("the roles are swapped", || {
         cluster.nodes[owner].info("role") == "slave"
