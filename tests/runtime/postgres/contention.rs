@@ -66,5 +66,5 @@ async fn a_release_wakes_its_waiter_by_notify_and_a_pooler_gets_no_listen() {
     let _next = waiter.await.unwrap();
     eavesdropper.send_line("SELECT;");
     let notice = eavesdropper.expect_line("Asynchronous notification");
-    assert!(notice.contains("=a%20key granted"), "{notice}");
+    assert!(notice.contains("=a%20key admitted"), "{notice}");
 }

@@ -15,20 +15,15 @@ async fn holds_survive_a_crash_even_where_commits_do_not_wait_by_default() {
     let pooler = PgBouncer::before(&postgres);
     for url in [postgres.url(), pooler.url()] {
         let (locks, rival) = (patient(&url).await, patient(&postgres.url()).await);
-        let first = hold(&rival, "handed over").await;
-        let waiter = spawn_waiter(locks.lock("handed over"));
-        in_line(&rival, "handed over", 1).await;
+        let first = hold(&rival, "awaited").await;
+        let waiter = spawn_waiter(locks.lock("awaited"));
+        in_line(&rival, "awaited", 1).await;
         first.release().await.unwrap();
-        let handed_over = waiter.await.unwrap();
-        let is_whole = async || {
-            let info = rival.inspect("handed over").await.unwrap();
-            info.unwrap().ttl > Some(ms(5000))
-        };
-        eventually("the lease is whole", is_whole).await;
+        let awaited = waiter.await.unwrap();
         let free = hold(&locks, "free").await;
         postgres.restart();
 
-        for (key, guard) in [("free", free), ("handed over", handed_over)] {
+        for (key, guard) in [("free", free), ("awaited", awaited)] {
             let is_busy = async || match rival.lock(key).acquire().await {
                 Ok(_) => panic!("the crash forgot {key:?}"),
                 Err(error) => error.is_busy(),
@@ -110,7 +105,7 @@ async fn a_commit_whose_wait_for_the_standby_is_cancelled_grants_nothing() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_release_whose_wait_for_the_standby_is_cancelled_hands_nothing_over() {
+async fn a_release_whose_wait_for_the_standby_is_cancelled_lets_no_one_in() {
     let postgres = Postgres::start_with(&["synchronous_standby_names = '*'"]);
     let mut standby = postgres.start_standby();
     let named = |name| format!("{}?application_name={name}", postgres.url());

@@ -97,7 +97,7 @@ fn pooler(connection: &Connection) -> Finding {
     match connection.is_pooled {
         false => Verdict::Fine.on("none: waiters are woken by NOTIFY"),
         true => Verdict::Warning(
-            "Hand-overs are slower. Use the server's own port, or for a pooler in session mode add pgbouncer=false to the URL.",
+            "Waiters enter later. Use the server's own port, or for a pooler in session mode add pgbouncer=false to the URL.",
         )
         .on("a pooler is in the way, so waiters poll"),
     }

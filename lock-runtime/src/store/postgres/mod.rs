@@ -98,6 +98,11 @@ impl Store for PostgresStore {
         Ok(())
     }
 
+    /// The server can't tell whether a waiter is still there, so each waiter asks for itself.
+    fn hands_over(&self) -> bool {
+        false
+    }
+
     fn session(self: Arc<Self>, lane: Lane) -> Arc<dyn Session> {
         let link = match lane {
             Lane::Caller => Link::new(lane),

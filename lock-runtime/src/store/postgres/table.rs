@@ -149,19 +149,13 @@ fn clock(durable: &str) -> String {
     )
 }
 
-/// A notice leaves the server with the commit, so no one hears of a grant that a crash could undo.
-/// But it also leaves if the wait for a standby is cancelled. So where commits wait for one, `granted`
-/// becomes `admitted`, and the waiter enters by a commit of its own.
+/// A notice leaves the server with the commit, so a waiter that it calls in finds the new row.
 fn swap(table: &str) -> String {
     let still_holds = format!(
         "key_hash = ANY($3) AND key_hash = hash AND format = {FORMAT} AND {AFTER_CLOCK} \
          AND stored.version = coalesce(seen, stored.version) AND entries @> removed"
     );
     let new_entries = "FROM unnest(entries || added) AS entry WHERE entry <> ALL(removed)";
-    let payload = "CASE WHEN split_part(payload, ' ', 2) = 'granted' \
-                     AND current_setting('synchronous_standby_names') <> '' \
-                   THEN split_part(payload, ' ', 1) || ' admitted ' || split_part(payload, ' ', 3) \
-                   ELSE payload END";
     format!(
         "WITH {clock}, \
          edit AS ( \
@@ -183,7 +177,7 @@ fn swap(table: &str) -> String {
            DELETE FROM {table} AS stored USING edit \
            WHERE {still_holds} AND frees_key RETURNING key_hash) \
          SELECT key_hash, ( \
-           SELECT count(pg_notify(channel, {payload})) \
+           SELECT count(pg_notify(channel, payload)) \
            FROM unnest($11, $12, $13) AS notice (hash, channel, payload) WHERE hash = key_hash) \
          FROM (TABLE updated UNION ALL TABLE deleted) AS swapped",
         clock = clock("$2")
