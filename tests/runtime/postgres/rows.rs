@@ -66,6 +66,23 @@ async fn dead_rows_are_swept_and_live_or_unknown_ones_are_left_alone() {
     assert_eq!(postgres.query(left), "live\nnewer");
 }
 
+/// Two copies of one VM snapshot would repeat whatever a manager derives from its own memory.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_version_does_not_follow_from_the_one_before() {
+    let postgres = Postgres::start();
+    let locks = patient(&postgres.url()).await;
+    let mut versions = Vec::<i64>::new();
+    let mut guards = Vec::new();
+    // The first permit inserts the row, and the others update it.
+    for _ in 0..3 {
+        guards.push(locks.lock("k").permits(3).acquire().await.unwrap());
+        let version = postgres.query("SELECT version FROM lock_records");
+        versions.push(version.parse().unwrap());
+    }
+    let are_far_apart = |pair: &[i64]| pair[0].abs_diff(pair[1]) > 1 << 24;
+    assert!(versions.windows(2).all(are_far_apart), "{versions:?}");
+}
+
 async fn use_distinct_keys(locks: &LockManager, numbers: Range<u32>) {
     let one = async |number| take_and_free(locks, &format!("key:{number}")).await;
     stream::iter(numbers).for_each_concurrent(256, one).await;

@@ -16,13 +16,12 @@ use tokio_postgres::{AsyncMessage, Client, Config, Row};
 use super::connection::{Backend, Connection, ServerId};
 use super::hosts::{Host, Hosts, Order};
 use super::notices::Incoming;
-use super::rows::Versions;
 use super::table::{Query, Table, quoted};
 use super::tls::Tls;
 use super::turns::Turns;
 use super::url::Url;
 use super::{fault, pooler};
-use crate::store::{Identity, Provider, Settings, StoreError};
+use crate::store::{Provider, Settings, StoreError};
 
 /// Does a connection's reading and writing while it is polled, and ends with the connection.
 pub(super) type Driver = Fuse<BoxFuture<'static, ()>>;
@@ -34,7 +33,6 @@ pub(super) struct Dialer {
     pub table: Table,
     /// Where the newest connection led. Connections to any other server are given up.
     pub latest_server: watch::Sender<Option<ServerId>>,
-    pub versions: Versions,
     /// Takes the notifications of every connection.
     pub incoming: UnboundedSender<Incoming>,
     hosts: Hosts,
@@ -72,11 +70,7 @@ struct Survey {
 }
 
 impl Dialer {
-    pub fn new(
-        settings: Settings,
-        identity: &Identity,
-        incoming: UnboundedSender<Incoming>,
-    ) -> Result<Self, String> {
+    pub fn new(settings: Settings, incoming: UnboundedSender<Incoming>) -> Result<Self, String> {
         let url = Url::parse(&settings.url)
             .map_err(|why| format!("the PostgreSQL URL is invalid: {why}"))?;
         let mut config = url.config.clone();
@@ -90,7 +84,6 @@ impl Dialer {
             timeout: settings.request_timeout,
             table: Table::in_schema(url.schema.as_deref().unwrap_or("public")),
             latest_server: watch::Sender::new(None),
-            versions: Versions::new(identity.client),
             config,
             credentials: settings.credentials,
             tls: Tls::new(&url, settings.tls)?,

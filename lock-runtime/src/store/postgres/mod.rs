@@ -66,7 +66,7 @@ impl PostgresStore {
         }
         let (sender, incoming) = mpsc::unbounded_channel();
         Ok(Arc::new(Self {
-            dialer: Arc::new(Dialer::new(settings, &identity, sender)?),
+            dialer: Arc::new(Dialer::new(settings, sender)?),
             identity,
             cleanup: Link::new(Lane::Cleanup),
             renewals: Link::new(Lane::Renewals),

@@ -1,7 +1,6 @@
 //! Reading and writing rows in batches: from Rust's values to the statements' parameters and back.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicI64, Ordering};
 
 use super::connection::{Connection, Parameter};
 use super::edit::{Decision, Edit, Kind};
@@ -9,7 +8,7 @@ use super::format::{self, Content, OwnerId};
 use super::table::{FORMAT, Query};
 use super::task::KeyHash;
 use crate::store::record::Micros;
-use crate::store::{ClientId, Key, StoreError};
+use crate::store::{Key, StoreError};
 
 pub(super) struct StoredRow {
     pub key: Key,
@@ -42,20 +41,6 @@ pub(super) struct Swap {
     pub edit: Edit,
     /// Each with its channel.
     pub notices: Vec<(String, String)>,
-}
-
-/// Gives a row a version that it has never had, even in an earlier life. Managers count
-/// from random points among 2^64 numbers, so they don't meet.
-pub(super) struct Versions(AtomicI64);
-
-impl Versions {
-    pub fn new(client: ClientId) -> Self {
-        Self(AtomicI64::new(client.0 as i64))
-    }
-
-    fn next(&self) -> i64 {
-        self.0.fetch_add(1, Ordering::Relaxed)
-    }
 }
 
 impl Connection {
@@ -102,12 +87,13 @@ impl Connection {
         new: &[NewRow],
         leaving: &[(KeyHash, OwnerId)],
     ) -> Result<HashMap<KeyHash, u64>, StoreError> {
+        let version = new_version()?;
         let hashes = new.iter().map(|row| &row.hash);
         let locks = advisory_locks(hashes.chain(leaving.iter().map(|(hash, _)| hash)));
         let inserting: [Parameter<'_>; 6] = [
             &column(new, |row| &row.hash[..]),
             &column(new, |row| row.key.as_bytes()),
-            &column(new, |_| self.dialer.versions.next()),
+            &column(new, |_| version),
             &column(new, |row| Some(&row.holder.as_ref()?.owner[..])),
             &column(new, |row| row.holder.as_ref().map_or(0, |new| new.life)),
             &column(new, |row| Some(row.holder.as_ref()?.undated_entry.as_str())),
@@ -132,6 +118,7 @@ impl Connection {
 
     /// Makes the edits whose conditions still hold, and returns which those were.
     pub async fn swap(&self, swaps: &[Swap], durable: bool) -> Result<Vec<KeyHash>, StoreError> {
+        let version = new_version()?;
         let notices: Vec<_> = (swaps.iter())
             .flat_map(|swap| swap.notices.iter().map(|notice| (&swap.hash, notice)))
             .collect();
@@ -141,7 +128,7 @@ impl Connection {
             &column(swaps, |swap| &swap.hash[..]),
             &column(swaps, |swap| swap.decision().map(|_| swap.seen)),
             &column(swaps, |swap| {
-                (swap.edit.kind != Kind::Extension).then(|| self.dialer.versions.next())
+                (swap.edit.kind != Kind::Extension).then_some(version)
             }),
             &column(swaps, |swap| {
                 Some(&swap.decision()?.sole_owner.as_ref()?[..])
@@ -172,6 +159,13 @@ impl Swap {
             Kind::Extension | Kind::Groundwork => None,
         }
     }
+}
+
+/// A version that no row has had, even in an earlier life. It is drawn for each statement, since
+/// two copies of one VM snapshot would count through the same numbers.
+fn new_version() -> Result<i64, StoreError> {
+    let failed = |error| StoreError::transient(format_args!("no random number: {error}")).unsent();
+    Ok(getrandom::u64().map_err(failed)? as i64)
 }
 
 fn column<'a, R, V>(rows: &'a [R], value: impl Fn(&'a R) -> V) -> Vec<V> {
