@@ -25,7 +25,9 @@ pub enum Sql {
 
 impl Sql {
     /// The statement that creates the table `lock_fences` if it is missing. Run it with your other
-    /// migrations, in the database that has the data.
+    /// migrations, in the database that has the data. Every role must find this one table.
+    ///
+    /// On Supabase or behind PostgREST, revoke all on it from `anon` and `authenticated`.
     pub const fn fence_table(self) -> &'static str {
         match self {
             Self::Postgres | Self::Sqlite => {
@@ -40,30 +42,51 @@ impl Sql {
         }
     }
 
-    /// Raises the token of a row that exists, or fails with `lock_token_is_stale` in the error.
-    const fn raise_or_fail(self) -> &'static str {
-        match self {
-            Self::Postgres | Self::Sqlite => {
-                "ON CONFLICT (key_hash) DO UPDATE SET token = \
-                 CASE WHEN lock_fences.token <= excluded.token THEN excluded.token ELSE 0 END"
-            }
-            // A server may ignore CHECK. An overflow always fails, and its error quotes the sum.
-            Self::MySql => {
-                "ON DUPLICATE KEY UPDATE token = IF(token <= VALUES(token), VALUES(token), \
-                 ~0 + LENGTH(CONCAT('lock_token_is_stale', token)))"
-            }
-        }
-    }
-
+    /// Each statement raises the token of a row that exists, or fails. A table that was made by
+    /// hand may lack its `CHECK`, and a server may ignore it, so none relies on that alone.
     fn fence<'a>(self, keys_and_tokens: impl Iterator<Item = (&'a str, u64)>) -> String {
+        const INSERT: &str = "INSERT INTO lock_fences (key_hash, token) VALUES";
         let row = |(key, token)| format!("('{}', {token})", hash_in_hex(key));
         let mut rows: Vec<_> = keys_and_tokens.map(row).collect();
         // All transactions lock their rows in the order of the hashes, so fences can't deadlock.
         rows.sort_unstable();
-        let (rows, raise_or_fail) = (rows.join(", "), self.raise_or_fail());
-        format!("INSERT INTO lock_fences (key_hash, token) VALUES {rows} {raise_or_fail}")
+        let rows = rows.join(", ");
+        match self {
+            // `RETURNING` runs after the `CHECK`. Its cast fails on any text, and quotes that.
+            Self::Postgres => format!(
+                "{INSERT} {rows} ON CONFLICT (key_hash) DO UPDATE SET token = \
+                 CASE WHEN lock_fences.token <= excluded.token THEN excluded.token ELSE 0 END \
+                 RETURNING CAST(CASE WHEN token = 0 THEN 'lock_token_is_stale' \
+                 WHEN {IS_AMBIGUOUS} THEN 'lock_fences_is_in_several_schemas' END AS int)"
+            ),
+            // Each row comes twice. If no `CHECK` stopped the -1, the second visit overflows.
+            Self::Sqlite => format!(
+                "{INSERT} {rows}, {rows} ON CONFLICT (key_hash) DO UPDATE SET token = \
+                 CASE WHEN lock_fences.token = -1 THEN abs(lock_fences.token - {}) \
+                 WHEN lock_fences.token <= excluded.token THEN excluded.token ELSE -1 END",
+                i64::MAX
+            ),
+            // An overflow always fails, and its error quotes the sum. Only MariaDB runs the comment,
+            // and then fails if the transaction has a snapshot from before the last holder's commit.
+            Self::MySql => format!(
+                "/*M!101108 SET STATEMENT innodb_snapshot_isolation = ON FOR */ {INSERT} {rows} \
+                 ON DUPLICATE KEY UPDATE token = IF(token <= VALUES(token), VALUES(token), \
+                 ~0 + LENGTH(CONCAT('lock_token_is_stale', token)))"
+            ),
+        }
     }
 }
+
+/// Whether another role's search path may lead to another `lock_fences`, for the same data. There
+/// is a second one, and either ours hides it, or ours has no data beside it in its schema. A schema
+/// for each tenant, with its own data and fences, is neither.
+const IS_AMBIGUOUS: &str = "\
+EXISTS (SELECT FROM pg_class WHERE relname = 'lock_fences' AND relkind = 'r' \
+AND relpersistence <> 't' AND oid <> 'lock_fences'::regclass \
+AND ((SELECT nspname FROM pg_namespace WHERE oid = relnamespace) = ANY (current_schemas(false)) \
+OR NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass \
+AND objid <> 'lock_fences'::regclass AND refclassid = 'pg_namespace'::regclass \
+AND refobjid = (SELECT relnamespace FROM pg_class WHERE oid = 'lock_fences'::regclass))))";
 
 fn hash_in_hex(key: &str) -> String {
     let hash = Sha256::digest(key);
@@ -77,6 +100,7 @@ impl Held {
     /// Transactions that begin with a key's fence never interleave, and none commits after one
     /// with a greater token. A stale one fails with `lock_token_is_stale` in the database's error.
     /// **Roll back on any error from the statement**: MySQL and SQLite abort only the statement.
+    /// On MySQL, don't begin `WITH CONSISTENT SNAPSHOT`, and on TiDB use `READ COMMITTED`.
     ///
     /// The statement covers every key of the call and has no parameters, so any driver can run it.
     /// It holds hashes and numbers, and never a key's text. It needs the table that

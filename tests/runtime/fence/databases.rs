@@ -84,8 +84,13 @@ impl Database<'_> {
     /// Whether this is the error with which a strict isolation level fails a transaction that
     /// overlapped another, be its token stale or fresh.
     pub fn asks_for_a_retry(&self, error: &str) -> bool {
-        matches!(self, Self::Postgres(_, "repeatable read" | "serializable"))
-            && error.contains("could not serialize access")
+        match self {
+            Self::Postgres(_, "repeatable read" | "serializable") => {
+                error.contains("could not serialize access")
+            }
+            Self::MariaDb(_, "serializable") => error.contains("Record has changed"),
+            _ => false,
+        }
     }
 }
 

@@ -2,4 +2,5 @@
 
 mod databases;
 mod promise;
+mod setup;
 mod statement;
