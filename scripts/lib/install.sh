@@ -67,6 +67,12 @@ need_pgbouncer() {
     install_server pgbouncer pgbouncer pgbouncer pgbouncer || true
 }
 
+# Where no source has Pgpool-II, the one test that needs it fails.
+need_pgpool() {
+  has pgpool || [ -x /usr/sbin/pgpool ] ||
+    install_server pgpool2 postgresql-pgpool-II pgpool-ii pgpool-ii || true
+}
+
 # conda-forge has no MariaDB server. Where that is the only source, the one test that needs it fails.
 need_mariadb() {
   has mariadbd || [ -x /usr/sbin/mariadbd ] ||

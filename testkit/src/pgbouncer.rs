@@ -20,22 +20,27 @@ pub struct PgBouncer {
 impl PgBouncer {
     /// In transaction mode. Its clients share four connections to the server.
     pub fn before(postgres: &Postgres) -> Self {
-        Self::launch(postgres, "transaction", 4)
+        Self::before_port(postgres.port())
+    }
+
+    /// The same, by way of another port, such as a [`Proxy`](crate::Proxy)'s.
+    pub fn before_port(upstream: u16) -> Self {
+        Self::launch(upstream, "transaction", 4)
     }
 
     /// A client keeps its connection to the server until it leaves, and the next client gets it.
     pub fn in_session_mode(postgres: &Postgres) -> Self {
-        Self::launch(postgres, "session", 20)
+        Self::launch(postgres.port(), "session", 20)
     }
 
-    fn launch(postgres: &Postgres, mode: &str, pool_size: usize) -> Self {
+    fn launch(upstream: u16, mode: &str, pool_size: usize) -> Self {
         let port = Port::reserve();
         let directory = TempDir::new().expect("a temporary directory");
         let home = directory.path();
         // With round robin, a client's next transaction is likely to get another connection.
         let configuration = format!(
             "[databases]
-postgres = host=127.0.0.1 port={} user=postgres
+postgres = host=127.0.0.1 port={upstream} user=postgres
 [pgbouncer]
 listen_addr = 127.0.0.1
 listen_port = {}
@@ -47,7 +52,6 @@ server_round_robin = 1
 server_login_retry = 1
 max_client_conn = 900
 ",
-            postgres.port(),
             port.number()
         );
         fs::write(home.join("pgbouncer.ini"), configuration).expect("a writable directory");
