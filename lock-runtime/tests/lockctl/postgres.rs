@@ -29,7 +29,14 @@ fn assert_verdict(report: &str, check: &str, mark: &str) {
 fn the_doctor_judges_durability_standbys_poolers_and_grants() {
     let postgres = Postgres::start_durable();
     let healthy = ask(&postgres.url(), &["doctor"]).success();
-    for check in ["durability", "standbys", "pooler", "grants", "vacuum"] {
+    for check in [
+        "durability",
+        "standbys",
+        "pooler",
+        "grants",
+        "access",
+        "vacuum",
+    ] {
         assert_verdict(&healthy, check, "ok");
     }
 
@@ -38,8 +45,10 @@ fn the_doctor_judges_durability_standbys_poolers_and_grants() {
         postgres.query("SELECT count(*) FROM pg_stat_replication") == "1"
     });
     postgres.query("ALTER TABLE lock_records SET UNLOGGED, SET (autovacuum_enabled = off)");
+    postgres.query("CREATE ROLE reports; GRANT SELECT ON lock_records TO reports, PUBLIC");
     let risky = ask(&pooler.url(), &["doctor"]).success();
-    for check in ["durability", "standbys", "pooler", "vacuum"] {
+    assert!(risky.contains("also granted to PUBLIC, reports"), "{risky}");
+    for check in ["durability", "standbys", "pooler", "access", "vacuum"] {
         assert_verdict(&risky, check, "warn");
     }
 

@@ -20,7 +20,7 @@ async fn a_manager_keeps_three_connections_pings_them_and_closes_them() {
     eventually("three are open", async || backends(&postgres) == 3).await;
 
     let idle_from = postgres.query("SELECT now()");
-    let pinged = format!("{OURS} AND query = 'SELECT' AND query_start > '{idle_from}'");
+    let pinged = format!("{OURS} AND query LIKE '%/ SELECT' AND query_start > '{idle_from}'");
     eventually("each is pinged", async || count(&postgres, &pinged) == 3).await;
     drop(locks);
     eventually("all are closed", async || backends(&postgres) == 0).await;

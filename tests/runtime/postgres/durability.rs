@@ -72,8 +72,15 @@ async fn without_its_synchronous_standby_nothing_is_granted_and_no_backends_pile
     eventually("commits wait", fails).await;
 
     for number in 0..6 {
-        let outcome = locks.lock(format!("k{number}")).acquire().await;
-        assert_unavailable(outcome, "PostgreSQL");
+        // The second statement waits on the connection behind the first.
+        let [first, second] = ["a", "b"].map(|name| locks.lock(format!("{name}{number}")));
+        let second = async {
+            tokio::time::sleep(ms(50)).await;
+            second.acquire().await
+        };
+        let (first, second) = tokio::join!(first.acquire(), second);
+        assert_unavailable(first, "PostgreSQL");
+        assert_unavailable(second, "PostgreSQL");
     }
     assert_unavailable(locks.lock("k").wait(ms(2000)).acquire().await, "PostgreSQL");
     eventually("few backends are left", async || backends(&postgres) <= 4).await;

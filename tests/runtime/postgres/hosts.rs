@@ -13,13 +13,8 @@ async fn a_silent_host_hides_no_later_one_and_is_first_again_once_it_answers() {
     let hosts = format!("127.0.0.1:{},127.0.0.1:{}", proxy.port(), second.port());
     let builder = LockManager::builder(format!("postgres://postgres@{hosts}/postgres"));
     let locks = builder.request_timeout(ms(6000)).connect().await.unwrap();
-    let tries = proxy.accepted();
-    let _guard = hold(&locks, "k").await;
-    assert_eq!(
-        proxy.accepted(),
-        tries,
-        "new connections skip the silent host"
-    );
+    // It needs three new connections, none of which may wait for the silent host.
+    let _guard = within(ms(2900), "the lock is taken", hold(&locks, "k")).await;
     assert_eq!(second.keys(), ["k"]);
 
     proxy.heal();

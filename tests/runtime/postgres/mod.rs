@@ -4,27 +4,40 @@ mod connections;
 mod contention;
 mod crowds;
 mod durability;
+mod failover;
 mod format;
 mod hosts;
 mod poolers;
 mod races;
 mod rows;
 mod setup;
+mod table;
 mod tap;
 #[cfg(feature = "tls")]
 mod tls;
 
 use std::time::Duration;
 
-use lock_runtime::LockManager;
+use lock_runtime::{LockError, LockManager};
 use lock_testkit::Postgres;
 
 use crate::support::LONG;
 
 /// A manager whose requests don't time out on a busy machine.
 async fn patient(url: &str) -> LockManager {
+    try_connect(url).await.unwrap()
+}
+
+async fn try_connect(url: &str) -> Result<LockManager, LockError> {
     let builder = LockManager::builder(url).request_timeout(LONG);
-    builder.connect().await.unwrap()
+    builder.connect().await
+}
+
+/// The statements that a failed `connect` asks for.
+async fn remedy(url: &str) -> String {
+    let error = try_connect(url).await.unwrap_err().to_string();
+    assert!(error.starts_with("PostgreSQL is unavailable"), "{error}");
+    error.split_once("Run: ").expect(&error).1.to_owned()
 }
 
 fn count(postgres: &Postgres, rows: &str) -> u64 {

@@ -9,14 +9,6 @@ use lock_runtime::{Credentials, LockError, LockManager};
 use super::*;
 use crate::support::*;
 
-/// The statements that a failed `connect` asks for.
-async fn remedy(url: &str) -> String {
-    let error = LockManager::builder(url).request_timeout(LONG);
-    let error = error.connect().await.unwrap_err().to_string();
-    assert!(error.starts_with("PostgreSQL is unavailable"), "{error}");
-    error.split_once("Run: ").expect(&error).1.to_owned()
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn managers_that_start_together_create_one_table() {
     let postgres = Postgres::start();

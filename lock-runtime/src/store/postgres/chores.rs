@@ -8,7 +8,6 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::PostgresStore;
 use super::dial::driven;
-use super::hosts::Order;
 use super::table::{PAGE, Query};
 use crate::store::StoreError;
 
@@ -64,7 +63,7 @@ impl PostgresStore {
         loop {
             let vacuum_is_due = timeout(REDIAL_INTERVAL, self.wear.vacuum_is_due.notified());
             let vacuum_is_due = vacuum_is_due.await.is_ok();
-            let Ok((connection, mut driver)) = self.dialer.dial_in(Order::AsInUrl).await else {
+            let Ok((connection, mut driver)) = self.dialer.dial_afresh().await else {
                 continue;
             };
             let started = Instant::now();

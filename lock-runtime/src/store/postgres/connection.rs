@@ -6,37 +6,35 @@ use std::time::SystemTime;
 use futures_util::future::Either;
 use tokio::sync::watch;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::types::{FromSql, ToSql};
+use tokio_postgres::types::{FromSql, Oid, ToSql};
 use tokio_postgres::{Client, Row, Statement};
 
 use super::dial::Dialer;
 use super::fault;
+use super::server::Server;
 use super::table::Query;
 use super::turns::Turns;
-use crate::store::StoreError;
+use crate::store::{GracePeriod, StoreError};
 
 pub(super) type Parameter<'a> = &'a (dyn ToSql + Sync);
-
-/// Tells servers apart, and one server before and after a restart: when it started.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct ServerId(pub SystemTime);
 
 /// The server's process at the far end of a connection.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Backend {
-    pub server: ServerId,
+    pub server: Server,
     pub pid: i32,
     /// A time at which it ran. A later process may get the same id.
     pub seen_at: SystemTime,
-    /// False if a pooler of any mode lent it to us, and so will lend it to others.
-    pub is_ours_alone: bool,
 }
 
 pub(super) struct Connection {
     pub dialer: Arc<Dialer>,
     pub client: Client,
     pub backend: Backend,
+    /// Its server's.
+    pub grace: GracePeriod,
     pub role: String,
+    pub table_oid: Oid,
     /// Behind a pooler, nothing outlasts a transaction: no setting, `LISTEN` or prepared statement.
     pub is_pooled: bool,
     pub turns: Turns,
@@ -50,21 +48,24 @@ impl Connection {
     pub fn is_usable(&self) -> bool {
         !*self.retired.borrow()
             && !self.client.is_closed()
-            && *self.dialer.latest_server.borrow() == Some(self.backend.server)
+            && self.dialer.servers.is_latest(self.backend.server)
     }
 
-    /// `None` if the server rolled the statement back for another's sake, and it should be run
-    /// again. That happens behind a pooler, where a strict default isolation level applies.
+    /// `None` if the statement did nothing, and should be run again. Behind a pooler, a strict
+    /// default isolation level can cause that. So does a change of the server or the table, and
+    /// the next try then needs a new connection, whose dial follows the change or names it.
     pub async fn try_run(
         &self,
         query: Query,
         parameters: &[Parameter<'_>],
     ) -> Result<Option<Vec<Row>>, StoreError> {
+        let surveyed: [Parameter<'_>; 2] = [&self.backend.server.started, &self.table_oid];
+        let parameters = [parameters, &surveyed].concat();
         let run = async {
             match self.prepared.get(query as usize) {
-                Some(statement) => self.client.query(statement, parameters).await,
+                Some(statement) => self.client.query(statement, &parameters).await,
                 None => {
-                    let types = query.parameter_types().iter().cloned();
+                    let types = query.parameter_types();
                     let typed: Vec<_> = parameters.iter().copied().zip(types).collect();
                     let text = self.dialer.table.text(query);
                     self.client.query_typed(text, &typed).await
@@ -73,6 +74,10 @@ impl Connection {
         };
         match self.exchange(run).await? {
             Err(error) if error.code() == Some(&SqlState::T_R_SERIALIZATION_FAILURE) => Ok(None),
+            Err(error) if fault::outdates_survey(&error) => {
+                self.retired.send_replace(true);
+                Ok(None)
+            }
             rows => rows.map(Some).map_err(|error| self.failed(error)),
         }
     }
@@ -114,10 +119,9 @@ impl Connection {
     }
 
     fn failed(&self, error: tokio_postgres::Error) -> StoreError {
-        // A new connection may find the new primary, and creates a table that has gone.
+        // A new connection may find the new primary.
         let calls_for_new = [
             SqlState::READ_ONLY_SQL_TRANSACTION,
-            SqlState::UNDEFINED_TABLE,
             SqlState::UNDEFINED_PSTATEMENT,
         ];
         if error.code().is_none_or(|code| calls_for_new.contains(code)) {
@@ -128,13 +132,12 @@ impl Connection {
 
     /// Adds the statement that mends the fault, where there is one.
     fn explain(&self, error: tokio_postgres::Error) -> StoreError {
-        let table = &self.dialer.table;
-        let remedy = match error.code() {
-            Some(&SqlState::INSUFFICIENT_PRIVILEGE) => table.grants(&self.role),
-            Some(&SqlState::UNDEFINED_TABLE) => format!("{};", table.definition()),
-            _ => return fault::from_driver(&self.dialer.address, error),
-        };
+        let lacks_grant = error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE);
         let fault = fault::from_driver(&self.dialer.address, error);
-        StoreError::rejected(format_args!("{fault}. Run: {remedy}"))
+        if !lacks_grant {
+            return fault;
+        }
+        let grants = self.dialer.table.grants(&self.role);
+        StoreError::rejected(format_args!("{fault}. Run: {grants}"))
     }
 }

@@ -8,6 +8,7 @@ use tokio_postgres::types::Type;
 use super::PostgresStore;
 use super::connection::Connection;
 use super::dial::driven;
+use super::table::marked;
 use crate::store::StoreError;
 use crate::store::diagnosis::{Finding, Report, Verdict};
 
@@ -21,7 +22,10 @@ SELECT current_setting('fsync')::bool, relpersistence = 'p', \
     WHERE option_name = 'autovacuum_enabled' AND lower(option_value) IN ('false', 'off', '0')), \
   pg_has_role(relowner, 'USAGE'), \
   (SELECT count(*) FROM pg_stat_replication WHERE sync_state IN ('sync', 'quorum')), \
-  EXISTS (SELECT FROM pg_stat_replication WHERE sync_state IS NULL) \
+  EXISTS (SELECT FROM pg_stat_replication WHERE sync_state IS NULL), \
+  ARRAY(SELECT DISTINCT coalesce(rolname::text, 'PUBLIC') \
+    FROM aclexplode(relacl) LEFT JOIN pg_roles ON pg_roles.oid = grantee \
+    WHERE grantee <> relowner AND rolname IS DISTINCT FROM current_user ORDER BY 1) \
 FROM pg_class WHERE oid = $1::regclass";
 
 struct Facts {
@@ -35,6 +39,8 @@ struct Facts {
     synchronous: i64,
     /// Without `pg_read_all_stats`, a role sees the standbys but not their state.
     states_are_hidden: bool,
+    /// The roles with a grant on the table, but for ours and its owner.
+    other_grantees: Vec<String>,
 }
 
 impl PostgresStore {
@@ -59,7 +65,8 @@ impl PostgresStore {
 async fn examine(connection: &Connection) -> Result<Vec<(&'static str, Finding)>, StoreError> {
     let table = &connection.dialer.table.name;
     let parameters = [(table as _, Type::TEXT)];
-    let row = connection.client.query_typed_one(FACTS, &parameters);
+    let query = marked(FACTS);
+    let row = connection.client.query_typed_one(&query, &parameters);
     let facts = Facts::read(connection, &connection.in_time(row).await?)?;
     // No connection is made without the grants.
     let grants = format!("{} may read and write {table}", connection.role);
@@ -69,6 +76,7 @@ async fn examine(connection: &Connection) -> Result<Vec<(&'static str, Finding)>
         ("standbys", facts.standbys()),
         ("pooler", pooler(connection)),
         ("grants", Verdict::Fine.on(grants)),
+        ("access", facts.access()),
         ("vacuum", facts.vacuum()),
     ])
 }
@@ -120,6 +128,7 @@ impl Facts {
             owns_table: connection.column(row, 5)?,
             synchronous: connection.column(row, 6)?,
             states_are_hidden: connection.column(row, 7)?,
+            other_grantees: connection.column(row, 8)?,
         })
     }
 
@@ -158,6 +167,23 @@ impl Facts {
                 verdict.on(format!("{synchronous} of {count} synchronous; commits wait for {names}"))
             }
         }
+    }
+
+    fn access(&self) -> Finding {
+        if self.other_grantees.is_empty() {
+            return Verdict::Fine.on("no other role has a grant on the table");
+        }
+        let is_anyone = |role: &String| ["PUBLIC", "anon", "authenticated"].contains(&&**role);
+        let verdict = match self.other_grantees.iter().any(is_anyone) {
+            true => Verdict::Warning(
+                "Strangers may read or delete locks. Revoke all from PUBLIC, anon and authenticated, on lock_fences too.",
+            ),
+            false => Verdict::Fine,
+        };
+        verdict.on(format!(
+            "also granted to {}",
+            self.other_grantees.join(", ")
+        ))
     }
 
     fn vacuum(&self) -> Finding {

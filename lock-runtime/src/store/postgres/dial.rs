@@ -1,7 +1,7 @@
 //! Making a connection, and checking that locks can be kept at its far end.
 
 use std::future::poll_fn;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -9,14 +9,14 @@ use futures_util::future::{BoxFuture, Fuse, FusedFuture, try_join_all};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::watch;
 use tokio::time::Instant;
-use tokio_postgres::error::SqlState;
-use tokio_postgres::types::Type;
-use tokio_postgres::{AsyncMessage, Client, Config, Row};
+use tokio_postgres::{AsyncMessage, Client, Config};
 
-use super::connection::{Backend, Connection, ServerId};
-use super::hosts::{Host, Hosts, Order};
+use super::connection::{Backend, Connection};
+use super::hosts::{self, Host};
 use super::notices::Incoming;
-use super::table::{Query, Table, quoted};
+use super::server::Servers;
+use super::survey::Survey;
+use super::table::{Query, Table};
 use super::tls::Tls;
 use super::turns::Turns;
 use super::url::Url;
@@ -31,11 +31,12 @@ pub(super) struct Dialer {
     pub address: String,
     pub timeout: Duration,
     pub table: Table,
-    /// Where the newest connection led. Connections to any other server are given up.
-    pub latest_server: watch::Sender<Option<ServerId>>,
+    pub servers: Servers,
+    /// A manager dials every few seconds, and would fill the log.
+    pub exposure_warning: Once,
     /// Takes the notifications of every connection.
     pub incoming: UnboundedSender<Incoming>,
-    hosts: Hosts,
+    hosts: Vec<Host>,
     /// Names no host.
     config: Config,
     credentials: Option<Provider>,
@@ -43,30 +44,18 @@ pub(super) struct Dialer {
     said_to_be_pooled: Option<bool>,
 }
 
-/// It reads the catalog, which needs no grant, and so can say what is missing.
-const SURVEY: &str = "\
-SELECT pg_postmaster_start_time(), pg_backend_pid(), now(), current_user::text, \
-  current_setting('transaction_read_only')::bool, \
-  EXISTS (SELECT FROM pg_namespace WHERE nspname = $1::name), \
-  (SELECT has_schema_privilege(relnamespace, 'USAGE') \
-      AND has_table_privilege(t.oid, 'SELECT') AND has_table_privilege(t.oid, 'INSERT') \
-      AND has_table_privilege(t.oid, 'UPDATE') AND has_table_privilege(t.oid, 'DELETE') \
-   FROM pg_class AS t JOIN pg_namespace AS schema ON schema.oid = relnamespace \
-   WHERE nspname = $1::name AND relname = $2::name)";
-
 /// If a link dies in the middle of a request, the server's process keeps that statement's locks
 /// until TCP gives up, which by default takes two hours.
 const GIVE_UP_ON_DEAD_LINK: &str = "\
 SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 5; \
 SET tcp_user_timeout = 10000";
 
-struct Survey {
+/// A login at a primary that has not been replaced.
+struct Visit {
+    address: String,
+    client: Client,
     backend: Backend,
-    role: String,
-    is_read_only: bool,
-    has_schema: bool,
-    /// `None` if there is no table.
-    may_use_table: Option<bool>,
+    survey: Survey,
 }
 
 impl Dialer {
@@ -83,30 +72,49 @@ impl Dialer {
             address: url.addresses().join(","),
             timeout: settings.request_timeout,
             table: Table::in_schema(url.schema.as_deref().unwrap_or("public")),
-            latest_server: watch::Sender::new(None),
+            servers: Servers::default(),
+            exposure_warning: Once::new(),
             config,
             credentials: settings.credentials,
             tls: Tls::new(&url, settings.tls)?,
             said_to_be_pooled: url.pooled,
-            hosts: Hosts::new(url.hosts),
+            hosts: url.hosts,
             incoming,
         })
     }
 
+    /// Stays with the latest server if that answers.
     pub async fn dial(self: &Arc<Self>) -> Result<(Connection, Driver), StoreError> {
-        self.dial_in(Order::FavouriteFirst).await
+        self.dial_with(|visit| self.servers.is_latest(visit.backend.server))
+            .await
     }
 
-    pub async fn dial_in(
+    /// Hears every host, which brings all managers to one server should two take writes.
+    pub async fn dial_afresh(self: &Arc<Self>) -> Result<(Connection, Driver), StoreError> {
+        self.dial_with(|_| false).await
+    }
+
+    async fn dial_with(
         self: &Arc<Self>,
-        order: Order,
+        is_enough: impl Fn(&Visit) -> bool,
     ) -> Result<(Connection, Driver), StoreError> {
         let deadline = Instant::now() + self.timeout;
         let dial = async {
             let config = self.config_with_credentials().await?;
-            let log_in = |host| self.log_in(host, &config);
-            let (client, mut driver) = self.hosts.first_to_accept(order, deadline, log_in).await?;
-            let connection = driven(&mut driver, self.set_up(client)).await?;
+            let visit = |host| self.visit(host, &config);
+            let is_enough = |(visit, _): &_| is_enough(visit);
+            let visits =
+                hosts::visit_all(&self.hosts, deadline, self.timeout, visit, is_enough).await;
+            // A host that answered later may have shown a higher timeline.
+            let unless_replaced = |outcome: Result<(Visit, _), _>| {
+                let (visit, driver) = outcome?;
+                self.servers
+                    .check_timeline(visit.backend.server, &visit.address)?;
+                Ok((visit, driver))
+            };
+            let (visit, mut driver) =
+                hosts::first_success(visits.into_iter().map(unless_replaced))?;
+            let connection = driven(&mut driver, self.set_up(visit)).await?;
             Ok((connection, driver))
         };
         let dialled = tokio::time::timeout_at(deadline, Box::pin(dial)).await;
@@ -138,7 +146,7 @@ impl Dialer {
         let (client, mut socket) = self.tls.connect(host, config).await.map_err(|error| {
             // The provider may have better credentials next time.
             let may_pass = self.credentials.is_some() && fault::is_refused_login(&error);
-            let fault = fault::from_driver(&self.address, error);
+            let fault = fault::from_driver(&host.to_string(), error);
             match may_pass {
                 true => StoreError::transient(fault.in_full()),
                 false => fault,
@@ -160,32 +168,48 @@ impl Dialer {
         Ok((client, driver.boxed().fuse()))
     }
 
-    async fn set_up(self: &Arc<Self>, client: Client) -> Result<Connection, StoreError> {
-        let mut survey = self.survey(&client).await?;
+    async fn visit(&self, host: &Host, config: &Config) -> Result<(Visit, Driver), StoreError> {
+        let (client, mut driver) = self.log_in(host, config).await?;
+        let address = host.to_string();
+        let failed = |error| fault::from_driver(&address, error);
+        let survey = driven(&mut driver, Survey::take(&client, &self.table)).await;
+        let survey = survey.map_err(failed)?;
         if survey.is_read_only {
-            let address = &self.address;
             return Err(StoreError::transient(format_args!(
                 "{address} is a standby, or read-only; locks need the primary"
             )));
         }
-        if survey.may_use_table.is_none() {
-            self.create_table(&client, &survey).await?;
-            survey = self.survey(&client).await?;
-        }
-        if survey.may_use_table != Some(true) {
-            let (role, table) = (&survey.role, &self.table);
-            return Err(StoreError::rejected(format_args!(
-                "the role {role:?} may not use {}. Run: {}",
-                table.name,
-                table.grants(role)
-            )));
-        }
+        let server = self.servers.identify(&client, survey.server_started);
+        let server = driven(&mut driver, server).await.map_err(failed)?;
+        self.servers.check_timeline(server, &address)?;
+        let backend = Backend {
+            server,
+            pid: survey.pid,
+            seen_at: survey.now,
+        };
+        let visit = Visit {
+            address,
+            client,
+            backend,
+            survey,
+        };
+        Ok((visit, driver))
+    }
 
-        let seems_pooled = !survey.backend.is_ours_alone;
+    async fn set_up(self: &Arc<Self>, visit: Visit) -> Result<Connection, StoreError> {
+        let Visit {
+            address,
+            client,
+            backend,
+            survey,
+        } = visit;
+        let seems_pooled = pooler::announced_pid(&client).await != Some(backend.pid);
         let mut connection = Connection {
             dialer: self.clone(),
+            table_oid: self.ready_table(&client, &survey).await?,
+            grace: self.servers.adopt(backend.server, &address)?,
             client,
-            backend: survey.backend,
+            backend,
             role: survey.role,
             is_pooled: self.said_to_be_pooled.unwrap_or(seems_pooled),
             turns: Turns::default(),
@@ -195,58 +219,7 @@ impl Dialer {
         if !connection.is_pooled {
             self.prepare(&mut connection).await?;
         }
-        let server = Some(survey.backend.server);
-        (self.latest_server).send_if_modified(|latest| std::mem::replace(latest, server) != server);
         Ok(connection)
-    }
-
-    async fn survey(&self, client: &Client) -> Result<Survey, StoreError> {
-        let announced_pid = pooler::announced_pid(client).await;
-        let read = |row: Row| {
-            let pid = row.try_get(1)?;
-            Ok(Survey {
-                backend: Backend {
-                    server: ServerId(row.try_get(0)?),
-                    pid,
-                    seen_at: row.try_get(2)?,
-                    is_ours_alone: announced_pid == Some(pid),
-                },
-                role: row.try_get(3)?,
-                is_read_only: row.try_get(4)?,
-                has_schema: row.try_get(5)?,
-                may_use_table: row.try_get(6)?,
-            })
-        };
-        let (schema, table) = (&self.table.schema, &Table::UNQUALIFIED);
-        let row = client
-            .query_typed_one(SURVEY, &[(schema, Type::TEXT), (table, Type::TEXT)])
-            .await;
-        (row.and_then(read)).map_err(|error| fault::from_driver(&self.address, error))
-    }
-
-    async fn create_table(&self, client: &Client, survey: &Survey) -> Result<(), StoreError> {
-        let table = &self.table;
-        let Err(error) = client.batch_execute(&table.creation()).await else {
-            return Ok(());
-        };
-        // A migration takes no advisory lock, and may have created the table just now.
-        if let Some(&SqlState::DUPLICATE_TABLE | &SqlState::UNIQUE_VIOLATION) = error.code() {
-            return Ok(());
-        }
-        let fault = fault::from_driver(&self.address, error);
-        if fault.is_transient() {
-            return Err(fault);
-        }
-        let schema = match survey.has_schema {
-            true => String::new(),
-            false => format!("CREATE SCHEMA {}; ", quoted(&table.schema)),
-        };
-        Err(StoreError::rejected(format_args!(
-            "the table {} is missing, and could not be created: {fault}. Run: {schema}{}; {}",
-            table.name,
-            table.definition(),
-            table.grants(&survey.role)
-        )))
     }
 
     /// The table is often empty when a plan is made, so the planner is told to use the index. A
@@ -260,7 +233,10 @@ impl Dialer {
             self.timeout.as_millis().max(1)
         );
         let client = &connection.client;
-        let prepare = |query| client.prepare_typed(self.table.text(query), query.parameter_types());
+        let prepare = async |query| {
+            let text = self.table.text(query);
+            client.prepare_typed(text, &query.parameter_types()).await
+        };
         let statements = connection.in_time(try_join_all(Query::ALL.map(prepare)));
         let ((), prepared) = tokio::try_join!(connection.execute(&settings), statements)?;
         connection.prepared = prepared;

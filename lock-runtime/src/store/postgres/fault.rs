@@ -6,6 +6,7 @@ use std::io;
 use tokio_postgres::Error;
 use tokio_postgres::error::{DbError, SqlState};
 
+use super::table::HAS_CHANGED;
 use crate::store::{ErrorKind, StoreError};
 
 /// The classes of SQLSTATE for a lost connection, a rolled-back transaction, a lack of resources,
@@ -38,6 +39,28 @@ pub(super) fn silence(address: &str, waited: std::time::Duration) -> StoreError 
 /// A commit whose wait for a standby is cancelled succeeds, with only this warning.
 pub(super) fn skipped_standby(warning: &DbError) -> bool {
     warning.routine() == Some("SyncRepWaitForLSN")
+}
+
+/// Whether the server or the table is no longer what the dial found. Without a unique `key_hash`,
+/// the `ON CONFLICT` of an insert is an invalid reference.
+pub(super) fn outdates_survey(error: &Error) -> bool {
+    error
+        .as_db_error()
+        .is_some_and(|refusal| match *refusal.code() {
+            SqlState::UNDEFINED_TABLE | SqlState::INVALID_COLUMN_REFERENCE => true,
+            SqlState::INVALID_TEXT_REPRESENTATION => refusal.message().contains(HAS_CHANGED),
+            _ => false,
+        })
+}
+
+/// Whether the server lacks a function, has it turned off, or keeps it from this role.
+pub(super) fn is_withheld(error: &Error) -> bool {
+    let is_in = |class| {
+        error
+            .code()
+            .is_some_and(|code| code.code().starts_with(class))
+    };
+    ["0A", "42", "55", "XX"].into_iter().any(is_in)
 }
 
 pub(super) fn is_refused_login(error: &Error) -> bool {

@@ -1,10 +1,12 @@
-//! The servers that a URL names, and the order in which they are tried.
+//! The servers that a URL names, and how they are tried.
 
 use std::fmt;
 use std::net::IpAddr;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
-use tokio::time::{Instant, timeout};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::time::{Instant, timeout_at};
 use tokio_postgres::Config;
 
 use super::fault;
@@ -16,13 +18,6 @@ pub(super) struct Host {
     /// Dialled in place of the name, which then serves only to check the certificate.
     pub address: Option<IpAddr>,
     pub port: u16,
-}
-
-pub(super) struct Hosts {
-    in_url: Vec<Host>,
-    /// The one that last took a login. It is tried first, or every new connection would wait for
-    /// a silent host before it, and a request that needs several would run out of time.
-    favourite: AtomicUsize,
 }
 
 impl Host {
@@ -51,48 +46,47 @@ impl fmt::Display for Host {
     }
 }
 
-impl Hosts {
-    pub fn new(in_url: Vec<Host>) -> Self {
-        let favourite = AtomicUsize::new(0);
-        Self { in_url, favourite }
-    }
-
-    /// Tries each host for its share of the time that is left. Fails as the last one did.
-    pub async fn first_to_accept<'a, T, F: Future<Output = Result<T, StoreError>>>(
-        &'a self,
-        order: Order,
-        deadline: Instant,
-        log_in: impl Fn(&'a Host) -> F,
-    ) -> Result<T, StoreError> {
-        let mut hosts: Vec<_> = self.in_url.iter().enumerate().collect();
-        if let Order::FavouriteFirst = order {
-            let favourite = self.favourite.load(Ordering::Relaxed);
-            hosts.sort_by_key(|(index, _)| *index != favourite);
+/// Visits all hosts at once, and returns what came of each, in their order. A visit that
+/// `is_enough` is returned alone, at once.
+///
+/// Once one has succeeded, the others get only half of the `time` that ends at `deadline`.
+/// The rest is for using it.
+pub(super) async fn visit_all<'a, T, F: Future<Output = Result<T, StoreError>>>(
+    hosts: &'a [Host],
+    deadline: Instant,
+    time: Duration,
+    visit: impl Fn(&'a Host) -> F,
+    is_enough: impl Fn(&T) -> bool,
+) -> Vec<Result<T, StoreError>> {
+    let numbered = |(index, host)| visit(host).map(move |outcome| (index, outcome));
+    let mut visits: FuturesUnordered<_> = hosts.iter().enumerate().map(numbered).collect();
+    let silence = |host: &Host| Err(fault::silence(&host.to_string(), time));
+    let mut outcomes: Vec<_> = hosts.iter().map(silence).collect();
+    let mut until = deadline;
+    while let Ok(Some((index, outcome))) = timeout_at(until, visits.next()).await {
+        match &outcome {
+            Ok(visit) if is_enough(visit) => return vec![outcome],
+            Ok(_) => until = deadline - time / 2,
+            Err(_) => {}
         }
-        let mut last_fault = StoreError::rejected("the URL names no host");
-        for (left, (index, host)) in (1..=hosts.len() as u32).rev().zip(hosts) {
-            let share = deadline.saturating_duration_since(Instant::now()) / left;
-            // The caller keeps the deadline itself, and says how long the whole dial took.
-            let outcome = match left {
-                1 => Ok(log_in(host).await),
-                _ => timeout(share, log_in(host)).await,
-            };
-            last_fault = match outcome {
-                Ok(Ok(accepted)) => {
-                    self.favourite.store(index, Ordering::Relaxed);
-                    return Ok(accepted);
-                }
-                Ok(Err(fault)) => fault,
-                Err(_) => fault::silence(&host.to_string(), share),
-            };
-        }
-        Err(last_fault)
+        outcomes[index] = outcome;
     }
+    outcomes
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Order {
-    FavouriteFirst,
-    /// This brings all managers back to one server, should two take writes.
-    AsInUrl,
+/// The first success. If there is none, it fails as the last host did, and gives every cause.
+pub(super) fn first_success<T>(
+    outcomes: impl Iterator<Item = Result<T, StoreError>>,
+) -> Result<T, StoreError> {
+    let mut faults: Option<StoreError> = None;
+    for outcome in outcomes {
+        faults = Some(match (outcome, faults) {
+            (Ok(success), _) => return Ok(success),
+            (Err(fault), None) => fault,
+            (Err(fault), Some(earlier)) => {
+                fault.context(format_args!("{}; also", earlier.in_full()))
+            }
+        });
+    }
+    Err(faults.unwrap_or_else(|| StoreError::rejected("the URL names no host")))
 }

@@ -12,6 +12,7 @@ use super::PostgresStore;
 use super::connection::{Backend, Connection};
 use super::dial::{Driver, driven};
 use super::notices::{self, Incoming};
+use super::table::{MARK, marked};
 use crate::store::{Lane, Notice, StoreError};
 
 /// Each dial makes the server start a process, so one that refuses us is not asked for every call.
@@ -64,7 +65,7 @@ impl Link {
     /// Dials and drives connections, one after another, for as long as it is polled. The
     /// watchdog's links stay open; a caller's is dialled when a request needs it.
     pub async fn run(&self, store: &PostgresStore) {
-        let mut previous = None;
+        let (mut abandoned, mut was_cut_off) = (Vec::new(), false);
         let mut idle_spacing = Duration::ZERO;
         loop {
             tokio::select! {
@@ -72,16 +73,17 @@ impl Link {
                 () = sleep(idle_spacing), if self.lane != Lane::Caller => {}
             }
             let next_dial = Instant::now() + DIAL_SPACING;
-            match self.open(store, previous).await {
+            match self.open(store, &mut abandoned).await {
                 Ok((connection, driver)) => {
                     let connection = Arc::new(connection);
-                    let was_cut_off = previous.replace(connection.backend).is_some();
                     self.dialled.send_replace(Some(Ok(connection.clone())));
                     if self.lane != Lane::Caller && was_cut_off {
                         store.receive(Incoming::Notice(Notice::Reconnected));
                     }
                     serve(&connection, driver).await;
                     self.dialled.send_replace(None);
+                    was_cut_off = true;
+                    abandoned.push(connection.backend);
                     idle_spacing = Duration::ZERO;
                 }
                 Err(fault) => {
@@ -96,17 +98,16 @@ impl Link {
     async fn open(
         &self,
         store: &PostgresStore,
-        previous: Option<Backend>,
+        abandoned: &mut Vec<Backend>,
     ) -> Result<(Connection, Driver), StoreError> {
         let (connection, mut driver) = store.dialer.dial().await?;
-        if connection.is_pooled {
-            return Ok((connection, driver));
-        }
         let set_up = async {
-            if let Some(previous) = previous {
-                end_abandoned(previous, &connection).await;
+            for backend in std::mem::take(abandoned) {
+                if cancel_statement(backend, &connection).await {
+                    abandoned.push(backend);
+                }
             }
-            if self.lane == Lane::Cleanup {
+            if self.lane == Lane::Cleanup && !connection.is_pooled {
                 let channel = notices::channel(store.identity.client);
                 connection.execute(&format!("LISTEN {channel}")).await?;
             }
@@ -128,11 +129,11 @@ async fn serve(connection: &Connection, driver: Driver) {
         loop {
             sleep(PING_INTERVAL).await;
             // A failure that concerns the connection retires it.
-            let _ = connection.execute("SELECT").await;
+            let _ = connection.execute(&marked("SELECT")).await;
         }
     };
     let mut retired = connection.retired.subscribe();
-    let mut latest_server = connection.dialer.latest_server.subscribe();
+    let mut latest_server = connection.dialer.servers.latest.subscribe();
     tokio::select! {
         biased;
         () = driver => {}
@@ -144,16 +145,29 @@ async fn serve(connection: &Connection, driver: Driver) {
 
 /// A server process whose commit waits for a missing standby never notices that we hung up. Left
 /// alone, one would pile up for each timeout, until the server had no connection for anyone.
-async fn end_abandoned(abandoned: Backend, connection: &Connection) {
-    const END: &str = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity \
-                       WHERE pid = $1 AND backend_start <= $2 AND pid <> pg_backend_pid()";
-    if abandoned.is_ours_alone && abandoned.server == connection.backend.server {
-        let parameters = [
-            (&abandoned.pid as _, Type::INT4),
-            (&abandoned.seen_at as _, Type::TIMESTAMPTZ),
-        ];
-        // The server refuses if the credentials now name another role. Locks work all the same.
-        let ending = connection.client.query_typed(END, &parameters);
-        let _ = connection.in_time(ending).await;
+///
+/// The process is never ended, since a middleman may own it: Pgpool-II would take the server for
+/// dead. It ends by itself once a reply can't be sent. Before that it may start on the next
+/// statement that we had sent, so this returns whether it must be tried again at the next dial.
+async fn cancel_statement(abandoned: Backend, connection: &Connection) -> bool {
+    // A pooler may have lent the process to another client, so only a lock's stalled statement goes.
+    const CANCEL: &str = "\
+        SELECT CASE WHEN query_start < now() - make_interval(secs => $4) \
+          THEN pg_cancel_backend(pid) END \
+        FROM pg_stat_activity WHERE pid = $1 AND backend_start <= $2 AND state = 'active' \
+          AND starts_with(query, $3) AND pid <> pg_backend_pid()";
+    if abandoned.server != connection.backend.server {
+        return false;
     }
+    let stalled_after = connection.dialer.timeout.as_secs_f64() / 2.0;
+    let parameters = [
+        (&abandoned.pid as _, Type::INT4),
+        (&abandoned.seen_at as _, Type::TIMESTAMPTZ),
+        (&MARK as _, Type::TEXT),
+        (&stalled_after as _, Type::FLOAT8),
+    ];
+    let cancel = marked(CANCEL);
+    let cancelled = connection.in_time(connection.client.query_typed(&cancel, &parameters));
+    // The server refuses if the credentials now name another role. Locks work all the same.
+    cancelled.await.is_ok_and(|rows| !rows.is_empty())
 }

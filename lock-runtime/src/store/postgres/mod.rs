@@ -6,8 +6,9 @@
 //!                Record::apply      link ─ dial      one connection for each lane
 //! ```
 //!
-//! `table` has all the SQL, `format` the stored entries, and `edit` the conditions of a write.
-//! Wake-ups come by `notices`, or behind a pooler by `polling`.
+//! A dial picks one of the `hosts`, by the rules of `server`, and takes a `survey` of its table.
+//! `table` has the SQL for locks, `format` the stored entries, and `edit` the conditions of a
+//! write. Wake-ups come by `notices`, or behind a pooler by `polling`.
 
 mod chores;
 mod connection;
@@ -24,7 +25,9 @@ mod polling;
 mod pooler;
 mod round;
 mod rows;
+mod server;
 mod session;
+mod survey;
 mod table;
 mod task;
 mod tls;

@@ -108,6 +108,9 @@ impl PostgresSession {
     async fn run_on(&self, link: &Link, mut tasks: Vec<Task>) -> Vec<Task> {
         match link.connection().await {
             Ok(connection) => {
+                if connection.grace.is_running() {
+                    (tasks.iter_mut()).for_each(|task| task.hold_back(connection.grace));
+                }
                 tasks.retain_mut(Task::is_still_wanted);
                 Round::new(&self.store, &connection).run(tasks).await
             }
@@ -162,14 +165,14 @@ fn next_round(queue: &mut VecDeque<Pending>) -> Vec<Task> {
     let mut tasks: Vec<Task> = Vec::with_capacity(size);
     let mut task_of: HashMap<Key, usize> = HashMap::with_capacity(size);
     while let Some(pending) = queue.pop_front() {
-        match task_of.get(&pending.key) {
+        match task_of.get(&pending.request.key) {
             Some(&index) => tasks[index].add(pending),
             None if tasks.len() == KEYS_IN_ROUND => {
                 queue.push_front(pending);
                 break;
             }
             None => {
-                task_of.insert(pending.key.clone(), tasks.len());
+                task_of.insert(pending.request.key.clone(), tasks.len());
                 tasks.push(Task::new(pending));
             }
         }

@@ -10,7 +10,13 @@ pub(super) const FORMAT: i16 = 1;
 /// The most rows that one statement sweeps or lists.
 pub(super) const PAGE: usize = 1000;
 
-/// The advisory lock under which the table is created: "lock_ddl" in ASCII.
+/// Starts our statements. Pgpool-II sends one with the first comment to the primary, and the
+/// second tells it from the application's.
+pub(super) const MARK: &str = "/*NO LOAD BALANCE*/ /*lock-runtime*/ ";
+/// The error of a statement whose [`Query::proof`] fails has this text.
+pub(super) const HAS_CHANGED: &str = "lock_server_or_table_has_changed";
+
+/// The advisory lock under which the table is created or closed: "lock_ddl" in ASCII.
 const CREATION_LOCK: i64 = i64::from_be_bytes(*b"lock_ddl");
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,7 +53,12 @@ impl Query {
         Self::Sweep,
     ];
 
-    pub fn parameter_types(self) -> &'static [Type] {
+    /// Its own, and then the two of its [`proof`](Self::proof).
+    pub fn parameter_types(self) -> Vec<Type> {
+        [self.own_parameter_types(), &[Type::TIMESTAMPTZ, Type::OID]].concat()
+    }
+
+    fn own_parameter_types(self) -> &'static [Type] {
         const BYTES: Type = Type::BYTEA_ARRAY;
         const NUMBERS: Type = Type::INT8_ARRAY;
         const TEXTS: Type = Type::TEXT_ARRAY;
@@ -78,7 +89,20 @@ impl Query {
         }
     }
 
+    /// A condition that is true on the primary that the dial found, while the table hides no row.
+    /// Otherwise it raises an error, by a cast that fails. A pooler can send a statement to a
+    /// standby or a new primary, where a missing row would prove nothing.
+    fn proof(self) -> String {
+        let own = self.own_parameter_types().len();
+        let (started, table) = (own + 1, own + 2);
+        format!(
+            "(CASE WHEN pg_postmaster_start_time() = ${started} AND NOT row_security_active(${table}) \
+             THEN 'true' ELSE '{HAS_CHANGED}' END)::bool"
+        )
+    }
+
     fn text(self, table: &str) -> String {
+        let proof = self.proof();
         let insert = format!(
             "INSERT INTO {table} \
                (key_hash, key, format, version, sole_owner, last_token, expires_at, entries) \
@@ -87,7 +111,7 @@ impl Query {
              FROM (SELECT now, (extract(epoch FROM now) * 1000000)::bigint AS micros \
                    FROM clock OFFSET 0) AS time, \
                unnest($2, $3, $4, $5, $6, $7) AS fresh (key_hash, key, version, sole_owner, life, entry) \
-             ON CONFLICT DO NOTHING RETURNING key_hash, last_token"
+             ON CONFLICT (key_hash) DO NOTHING RETURNING key_hash, last_token"
         );
         let delete = |hashes: &str, owners: &str| {
             format!(
@@ -97,7 +121,7 @@ impl Query {
                  RETURNING key_hash, last_token"
             )
         };
-        let clock = clock("true");
+        let clock = clock("true", &proof);
         match self {
             Self::Insert => format!("WITH {clock} {insert}"),
             Self::Delete => format!("WITH {clock} {}", delete("$2", "$3")),
@@ -109,12 +133,13 @@ impl Query {
             // The clock is read after the snapshot is taken, so it is later than every token seen.
             Self::Read => format!(
                 "SELECT key_hash, key, format, version, last_token, entries, clock_timestamp() \
-                 FROM {table} WHERE key_hash = ANY($1)"
+                 FROM {table} WHERE key_hash = ANY($1) AND {proof}"
             ),
-            Self::Swap => swap(table),
+            Self::Swap => swap(table, &proof),
             Self::Scan => format!(
                 "SELECT key_hash, key FROM {table} \
                  WHERE key_hash > $2 AND expires_at > now() AND substr(key, 1, length($1)) = $1 \
+                   AND {proof} \
                  ORDER BY key_hash LIMIT {PAGE}"
             ),
             // It waits for no row, so it needs no advisory lock to stay out of deadlocks.
@@ -137,20 +162,21 @@ const AFTER_CLOCK: &str = "EXISTS (TABLE clock)";
 /// whole hold from passing between that reading and an insert, whose token would then be too low.
 ///
 /// Where `durable` is true, the commit waits for the disk even if the server's default does not.
-fn clock(durable: &str) -> String {
+fn clock(durable: &str, proof: &str) -> String {
     format!(
         "clock AS MATERIALIZED ( \
            SELECT clock_timestamp() AS now, \
              CASE WHEN NOT {durable} THEN set_config('synchronous_commit', 'off', true) \
                   WHEN current_setting('synchronous_commit') IN ('off', 'local') \
                   THEN set_config('synchronous_commit', 'on', true) END \
-           FROM (SELECT count(pg_advisory_xact_lock(id)) FROM unnest($1) AS id) AS locks \
+           FROM (SELECT count(pg_advisory_xact_lock(id)) FROM unnest($1) AS id WHERE {proof}) \
+             AS locks \
            WHERE count > 0)"
     )
 }
 
 /// A notice leaves the server with the commit, so a waiter that it calls in finds the new row.
-fn swap(table: &str) -> String {
+fn swap(table: &str, proof: &str) -> String {
     let still_holds = format!(
         "key_hash = ANY($3) AND key_hash = hash AND format = {FORMAT} AND {AFTER_CLOCK} \
          AND stored.version = coalesce(seen, stored.version) AND entries @> removed"
@@ -180,7 +206,7 @@ fn swap(table: &str) -> String {
            SELECT count(pg_notify(channel, payload)) \
            FROM unnest($11, $12, $13) AS notice (hash, channel, payload) WHERE hash = key_hash) \
          FROM (TABLE updated UNION ALL TABLE deleted) AS swapped",
-        clock = clock("$2")
+        clock = clock("$2", proof)
     )
 }
 
@@ -191,7 +217,7 @@ impl Table {
         let name = format!("{}.{}", quoted(schema), Self::UNQUALIFIED);
         Self {
             schema: schema.to_owned(),
-            texts: Query::ALL.map(|query| query.text(&name)),
+            texts: Query::ALL.map(|query| marked(&query.text(&name))),
             name,
         }
     }
@@ -213,10 +239,24 @@ impl Table {
         )
     }
 
-    /// `IF NOT EXISTS` alone fails when two clients run it at once.
-    pub fn creation(&self) -> String {
-        let definition = self.definition();
-        format!("SELECT pg_advisory_xact_lock({CREATION_LOCK}); {definition}")
+    /// `CREATE TABLE IF NOT EXISTS` and `REVOKE` each fail when two clients run them at once.
+    /// They wait for no standby, as nothing would cancel that wait. The first grant does.
+    pub fn one_at_a_time(statements: &str) -> String {
+        marked(&format!(
+            "SELECT set_config('synchronous_commit', 'local', true), \
+               pg_advisory_xact_lock({CREATION_LOCK}); {statements}"
+        ))
+    }
+
+    pub fn revocation(&self, roles: &[String]) -> String {
+        let revoke = |role: &String| {
+            format!(
+                "REVOKE ALL ON {} FROM {} CASCADE; ",
+                self.name,
+                quoted(role)
+            )
+        };
+        roles.iter().map(revoke).collect()
     }
 
     pub fn grants(&self, role: &str) -> String {
@@ -231,6 +271,10 @@ impl Table {
     pub fn vacuum(&self) -> String {
         format!("VACUUM (SKIP_LOCKED, TRUNCATE false) {}", self.name)
     }
+}
+
+pub(super) fn marked(statement: &str) -> String {
+    format!("{MARK}{statement}")
 }
 
 pub(super) fn quoted(identifier: &str) -> String {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use sha2::{Digest, Sha256};
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::store::{Key, Op, Reply, Request, StoreError};
+use crate::store::{GracePeriod, Key, Op, Reply, Request, StoreError};
 
 /// The longest that a waiter yields after losing races for a row.
 const MAX_PAUSE: Duration = Duration::from_millis(64);
@@ -17,9 +17,7 @@ type ReplyTo = UnboundedSender<(usize, Result<Reply, StoreError>)>;
 
 #[derive(Clone)]
 pub(super) struct Pending {
-    pub key: Key,
-    op: Op,
-    patience: Option<Duration>,
+    pub request: Request,
     index: usize,
     reply_to: ReplyTo,
     /// How often its write found the row other than expected.
@@ -44,9 +42,7 @@ pub(super) fn hash(key: &str) -> KeyHash {
 impl Pending {
     pub fn new(request: &Request, index: usize, reply_to: ReplyTo) -> Self {
         Self {
-            key: request.key.clone(),
-            op: request.op.clone(),
-            patience: request.patience,
+            request: request.clone(),
             index,
             reply_to,
             misses: 0,
@@ -54,13 +50,25 @@ impl Pending {
             has_left: false,
         }
     }
+
+    fn send(&self, answer: Result<Reply, StoreError>) {
+        let answer = match answer {
+            Ok(Reply::Released { next, .. }) if self.has_left => {
+                Ok(Reply::Released { found: true, next })
+            }
+            Err(fault) if self.has_groundwork => Err(fault.perhaps_sent()),
+            answer => answer,
+        };
+        // A request that has timed out needs no answer.
+        let _ = self.reply_to.send((self.index, answer));
+    }
 }
 
 impl Task {
     pub fn new(first: Pending) -> Self {
         Self {
-            key: first.key.clone(),
-            hash: hash(&first.key),
+            key: first.request.key.clone(),
+            hash: hash(&first.request.key),
             requests: vec![first],
         }
     }
@@ -70,13 +78,15 @@ impl Task {
     }
 
     pub fn ops(&self) -> impl Iterator<Item = &Op> {
-        self.requests.iter().map(|request| &request.op)
+        self.requests.iter().map(|pending| &pending.request.op)
     }
 
     /// How soon the manager sends one of the requests again.
     pub fn patience(&self) -> Option<Duration> {
         let requests = self.requests.iter();
-        requests.filter_map(|request| request.patience).min()
+        requests
+            .filter_map(|pending| pending.request.patience)
+            .min()
     }
 
     pub fn is_first_try(&self) -> bool {
@@ -97,6 +107,17 @@ impl Task {
         self
     }
 
+    /// Answers the requests that could win a lock during the grace period, and keeps the others.
+    pub fn hold_back(&mut self, grace: GracePeriod) {
+        self.requests.retain_mut(|pending| {
+            let mut batch = vec![pending.request.clone()];
+            for (_, refusal) in grace.hold_back(&mut batch) {
+                pending.send(refusal);
+            }
+            batch.pop().map(|kept| pending.request = kept).is_some()
+        });
+    }
+
     /// Forgets the requests that have timed out. False if none is left.
     pub fn is_still_wanted(&mut self) -> bool {
         (self.requests).retain(|request| !request.reply_to.is_closed());
@@ -113,15 +134,7 @@ impl Task {
 
     fn send(self, answers: impl Iterator<Item = Result<Reply, StoreError>>) {
         for (request, answer) in self.requests.into_iter().zip(answers) {
-            let answer = match answer {
-                Ok(Reply::Released { next, .. }) if request.has_left => {
-                    Ok(Reply::Released { found: true, next })
-                }
-                Err(fault) if request.has_groundwork => Err(fault.perhaps_sent()),
-                answer => answer,
-            };
-            // A request that has timed out needs no answer.
-            let _ = request.reply_to.send((request.index, answer));
+            request.send(answer);
         }
     }
 

@@ -114,9 +114,8 @@ impl Url {
         if config.get_target_session_attrs() == TargetSessionAttrs::ReadOnly {
             return Err("target_session_attrs=read-only can't work, as a lock is a write".into());
         }
-        if self.hosts.len() > 1 {
-            config.target_session_attrs(TargetSessionAttrs::ReadWrite);
-        }
+        // A dial makes this check itself. Pgpool-II could send the driver's to a standby.
+        config.target_session_attrs(TargetSessionAttrs::Any);
         Ok(())
     }
 
