@@ -76,11 +76,10 @@ async fn so_it_does_where_a_pooler_hides_the_failover() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_idle_manager_behind_a_pooler_finds_the_new_server_before_it_locks() {
+async fn calls_are_unavailable_during_the_grace_period_of_another_system() {
     let (old, new) = (Postgres::start(), Postgres::start());
     let address = Proxy::to(old.port());
-    let pooler = PgBouncer::before_port(address.port());
-    let locks = patient(&pooler.url()).await;
+    let locks = patient(&Postgres::url_at(address.port())).await;
     take_and_free(&locks, "k").await;
     // A manager's first server has no grace period.
     let _first = hold(&patient(&new.url()).await, "first").await;
