@@ -73,12 +73,15 @@ async fn row_level_security_is_refused_by_name_even_if_it_comes_later() {
     let owner = patient(&postgres.url()).await;
     postgres.query("CREATE ROLE app LOGIN; GRANT ALL ON lock_records TO app");
     let url = url_as(&postgres, "app");
+    let lister = patient(&url).await;
+    lister.list("").await.unwrap();
     let (reader, writer) = (patient(&url).await, patient(&url).await);
     take_and_free(&reader, "k").await;
     take_and_free(&writer, "k").await;
     let _guard = hold(&owner, "k").await;
     postgres.query("ALTER TABLE lock_records ENABLE ROW LEVEL SECURITY");
 
+    assert_unavailable(lister.list("").await, "row-level security on");
     assert_unavailable(reader.inspect("k").await, "row-level security on");
     assert_unavailable(writer.lock("k").acquire().await, "row-level security on");
     // It does not apply to the owner.
@@ -92,6 +95,7 @@ async fn the_table_is_closed_to_the_roles_of_a_web_api() {
     let postgres = Postgres::start();
     postgres.query(
         "CREATE ROLE anon; CREATE ROLE authenticated; CREATE ROLE app LOGIN; \
+         REVOKE CREATE ON SCHEMA public FROM PUBLIC; \
          ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO anon, authenticated, app",
     );
     let grantees = || {
