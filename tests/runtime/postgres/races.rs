@@ -48,6 +48,29 @@ async fn the_last_permit_is_granted_once() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_grant_outlasts_a_join_but_not_another_grant() {
+    let postgres = Postgres::start();
+    let locks = patient(&postgres.url()).await;
+    let now = micros(&postgres);
+    let expired = foreign_holder(1, r#""write""#, now, ms(0));
+    let holder = foreign_holder(2, r#""write""#, now, LONG * 10);
+    let waiter = holder.replace(r#"{"holder":0}"#, r#""waiter""#);
+    let add = |entry: &str| format!("entries = entries || ARRAY[{entry}], version = 2");
+
+    insert_row(&postgres, "k", now, &expired);
+    let guard = outrun(&postgres, locks.lock("k").acquire(), &add(&waiter)).await;
+    guard.unwrap().release().await.unwrap();
+    let still_waits = format!("lock_records WHERE entries = ARRAY[{waiter}]");
+    assert_eq!(count(&postgres, &still_waits), 1);
+
+    postgres.query("DELETE FROM lock_records");
+    insert_row(&postgres, "k", now, &expired);
+    let grant = add(&holder) + ", last_token = last_token + 1";
+    let outcome = outrun(&postgres, locks.lock("k").acquire(), &grant).await;
+    assert!(outcome.unwrap_err().is_busy());
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_release_keeps_the_renewal_of_another_reader() {
     let postgres = Postgres::start();
     let locks = patient(&postgres.url()).await;

@@ -167,9 +167,12 @@ impl<'a> Round<'a> {
         {
             return Ok((outcome, None));
         }
+        let only_grants = (outcome.replies.iter()).all(|it| matches!(it, Reply::Granted { .. }));
+        let seen_token = only_grants.then(|| stored.record().last_token);
         let swap = |edit, notices| Swap {
             hash: task.hash,
             seen: row.version,
+            seen_token,
             edit,
             notices,
         };

@@ -38,6 +38,8 @@ pub(super) struct Swap {
     pub hash: KeyHash,
     /// The version that was read.
     pub seen: i64,
+    /// For a grant, the `last_token` that was read.
+    pub seen_token: Option<u64>,
     pub edit: Edit,
     /// Each with its channel.
     pub notices: Vec<(String, String)>,
@@ -122,7 +124,7 @@ impl Connection {
         let notices: Vec<_> = (swaps.iter())
             .flat_map(|swap| swap.notices.iter().map(|notice| (&swap.hash, notice)))
             .collect();
-        let parameters: [Parameter<'_>; 13] = [
+        let parameters: [Parameter<'_>; 14] = [
             &advisory_locks(swaps.iter().map(|swap| &swap.hash)),
             &durable,
             &column(swaps, |swap| &swap.hash[..]),
@@ -140,6 +142,7 @@ impl Connection {
             &column(&notices, |(hash, _)| &hash[..]),
             &column(&notices, |(_, (channel, _))| channel.as_str()),
             &column(&notices, |(_, (_, payload))| payload.as_str()),
+            &column(swaps, Swap::token_in_place_of_version),
         ];
         let rows = self.try_run(Query::Swap, &parameters).await?;
         rows.iter().flatten().map(|row| self.hash_in(row)).collect()
@@ -153,6 +156,15 @@ impl Connection {
 }
 
 impl Swap {
+    /// Others may join and leave faster than a distant waiter can read and write, and it would
+    /// then block the line for ever. So a grant also goes ahead if no one has entered since the
+    /// read, as every grant raises `last_token`. An entry that the grant replaces must prove that
+    /// this is still the same row.
+    fn token_in_place_of_version(&self) -> Option<i64> {
+        let token = self.seen_token.filter(|_| !self.edit.removed.is_empty());
+        token.map(|token| token as i64)
+    }
+
     fn decision(&self) -> Option<&Decision> {
         match &self.edit.kind {
             Kind::Decision(decision) => Some(decision),

@@ -83,6 +83,7 @@ impl Query {
                 BYTES,
                 TEXTS,
                 TEXTS,
+                NUMBERS,
             ],
             Self::Scan => &[Type::BYTEA, Type::BYTEA],
             Self::Sweep => &[],
@@ -180,20 +181,22 @@ fn clock(durable: &str, proof: &str) -> String {
 fn swap(table: &str, proof: &str) -> String {
     let still_holds = format!(
         "key_hash = ANY($3) AND key_hash = hash AND format = {FORMAT} AND {AFTER_CLOCK} \
-         AND stored.version = coalesce(seen, stored.version) AND entries @> removed"
+         AND (stored.version = coalesce(seen, stored.version) OR stored.last_token = seen_token) \
+         AND entries @> removed"
     );
     let new_entries = "FROM unnest(entries || added) AS entry WHERE entry <> ALL(removed)";
     format!(
         "WITH {clock}, \
          edit AS ( \
-           SELECT hash, seen, version, sole_owner, last_token, frees_key, \
+           SELECT hash, seen, seen_token, version, sole_owner, last_token, frees_key, \
              string_to_array(removed, chr(10)) AS removed, string_to_array(added, chr(10)) AS added \
-           FROM unnest($3, $4, $5, $6, $7, $8, $9, $10) \
-             AS edit (hash, seen, version, sole_owner, last_token, frees_key, removed, added)), \
+           FROM unnest($3, $4, $5, $6, $7, $8, $9, $10, $14) \
+             AS edit (hash, seen, version, sole_owner, last_token, frees_key, removed, added, seen_token)), \
          updated AS ( \
            UPDATE {table} AS stored \
            SET version = coalesce(edit.version, stored.version), \
-             sole_owner = CASE WHEN edit.version IS NULL THEN stored.sole_owner ELSE edit.sole_owner END, \
+             sole_owner = CASE WHEN edit.version IS NULL THEN stored.sole_owner \
+               WHEN stored.version = seen THEN edit.sole_owner END, \
              last_token = coalesce(edit.last_token, stored.last_token), \
              entries = ARRAY(SELECT entry {new_entries}), \
              expires_at = timestamptz 'epoch' + {MICROSECOND} * ( \
