@@ -3,7 +3,7 @@
 use std::process::Stdio;
 use std::time::Duration;
 
-use lock_runtime::Mode;
+use lock_runtime::{Mode, OnCancel};
 use lock_testkit::{Cluster, Redis};
 use serde_json::{Value, json};
 
@@ -210,6 +210,21 @@ fn shows_a_finished_job_as_kept(url: &str) {
     }
     ask(url, &["run", "job", "--", "true"]).fails(75, "has ended");
     ask(url, &["release", "job"]).fails(1, "may then run a second time");
+}
+
+#[test]
+fn a_body_that_was_cut_short_is_shown_as_lingering() {
+    let redis = Redis::start();
+    let url = &redis.url();
+    drop(hold(service(url).lock("job").on_cancel(OnCancel::Linger)));
+    let holder = || ask(url, &["inspect", "job", "--json"]).json()["holders"][0].take();
+    lock_testkit::until("it lingers", || holder()["lingering"] == true);
+    let text = ask(url, &["list"]).success();
+    assert!(
+        text.contains("\njob  lingers  ") && text.contains("cut short"),
+        "{text}"
+    );
+    ask(url, &["release", "job"]).fails(1, "may then miss that write");
 }
 
 #[test]

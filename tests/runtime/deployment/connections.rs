@@ -86,8 +86,8 @@ async fn a_notice_hands_nothing_over_while_the_watchdog_has_no_connection() {
     }
     eventually("it has noticed", async || locks.ready().await.is_err()).await;
     guard.release().await.unwrap();
-    // The waiter's entry became a hold, which runs out.
-    emptied(&redis).await;
+    // The waiter's entry became a hold, which it must not use while it can't renew it.
+    stays_busy(rival.lock("lock:k"), ms(1500)).await;
     assert!(!waiter.is_finished());
     proxy.heal();
     waiter.await.unwrap().release().await.unwrap();

@@ -101,6 +101,9 @@ async fn confirm(locks: &LockManager, key: &str) -> Result<bool, Failure> {
         writeln!(prompt, "{} is held by {holder}", print::escaped(key))?;
     }
     let risk = match shown.iter().all(Holder::has_ended) {
+        true if shown.iter().any(Holder::is_lingering) => {
+            "The next holder may then miss that write"
+        }
         true => "Its job may then run a second time",
         false => "The holder may still be working",
     };
