@@ -66,8 +66,10 @@ pub const NEWEST_FIRST: Duration = ms(10_000);
 
 // A server that may have forgotten its locks.
 
-/// How long a manager takes no lock from a new server. A holder dials it again within a second,
-/// has half a second for the round trips that check its hold, and a second for its write to land.
+/// A manager that has lost its server starts a dial at least this often.
+pub const REDIAL: Duration = ms(1000);
+/// How long a manager takes no lock from a new server. A holder dials it within `REDIAL`, has half
+/// a second for the round trips that check its hold, and a second for its write to land.
 pub const GRACE_PERIOD: Duration = ms(2500);
 
 // Callers within one process.

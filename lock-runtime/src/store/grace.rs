@@ -3,10 +3,12 @@
 //! After a restart or a failover, the holder of a forgotten lock needs time to learn of its loss,
 //! and a write that it has sent needs time to land. A rival must not enter before then.
 
-use tokio::time::Instant;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{Instant, timeout};
 
 use super::{Answer, Op, Request, StoreError};
-use crate::model::timing::GRACE_PERIOD;
+use crate::model::timing::{GRACE_PERIOD, REDIAL};
 
 /// One server's grace period. The default is none, as for a manager's first server.
 #[derive(Debug, Clone, Copy, Default)]
@@ -42,5 +44,19 @@ impl GracePeriod {
         let acquires = batch.extract_if(.., |request| matches!(request.op, Op::Acquire { .. }));
         let refuse = |request| (request, Err(fault.clone().unsent()));
         acquires.map(refuse).collect()
+    }
+}
+
+/// Starts a dial every `REDIAL`, and gives the outcome of the first that ends.
+///
+/// A dial to a host that has gone dark lasts a whole request timeout. A holder that only waited for
+/// that could miss the grace period of a server that took over meanwhile.
+pub(super) async fn keep_dialling<F: Future>(mut dial: impl FnMut() -> F) -> F::Output {
+    let mut dials = FuturesUnordered::new();
+    loop {
+        dials.push(dial());
+        if let Ok(Some(outcome)) = timeout(REDIAL, dials.next()).await {
+            return outcome;
+        }
     }
 }

@@ -44,7 +44,10 @@ fn the_doctor_judges_durability_standbys_poolers_and_grants() {
     lock_testkit::until("the standby follows", || {
         postgres.query("SELECT count(*) FROM pg_stat_replication") == "1"
     });
-    postgres.query("ALTER TABLE lock_records SET UNLOGGED, SET (autovacuum_enabled = off)");
+    postgres.query("ALTER TABLE lock_records SET (autovacuum_enabled = off)");
+    postgres.query("ALTER SYSTEM SET fsync = off");
+    postgres.query("SELECT pg_reload_conf()");
+    lock_testkit::until("fsync is off", || postgres.query("SHOW fsync") == "off");
     postgres.query("CREATE ROLE reports; GRANT SELECT ON lock_records TO reports, PUBLIC");
     let risky = ask(&pooler.url(), &["doctor"]).success();
     assert!(risky.contains("also granted to PUBLIC, reports"), "{risky}");

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use futures_util::future::join_all;
 use lock_runtime::{LockGuard, LockManager, LossReason};
-use lock_testkit::{Cluster, Redis, Sentinel, eventually, until};
+use lock_testkit::{Cluster, Proxy, Redis, Sentinel, eventually, until};
 use tokio::task::block_in_place;
 
 use crate::support::*;
@@ -57,6 +57,30 @@ async fn after_an_outage_in_which_the_holder_has_slowed_its_dials() {
         std::thread::sleep(ms(4000));
         redis.restart();
     })
+    .await;
+}
+
+/// The holder's dial to the old host hangs for its whole request timeout.
+#[tokio::test(flavor = "multi_thread")]
+async fn after_the_address_has_moved_from_a_host_that_went_dark() {
+    let (old, new) = (Redis::start(), Redis::start());
+    let address = Proxy::to(old.port());
+    let locks = LockManager::builder(address.url()).request_timeout(LONG);
+    let guard = hold(&locks.connect().await.unwrap(), "k").await;
+    subscribed(&old, 1).await;
+    address.cut();
+    address.heal();
+    address.silence();
+    let before = address.accepted();
+    tokio::time::sleep(ms(1500)).await;
+    assert!(address.accepted() > before, "no dial hangs");
+    address.repoint(new.port());
+    address.heal();
+    within(
+        ms(2500),
+        "the holder is told within the grace period",
+        guard.lost(),
+    )
     .await;
 }
 

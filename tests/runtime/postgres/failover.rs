@@ -28,9 +28,16 @@ async fn primary_and_stale_standby() -> (Postgres, Postgres) {
     (primary, standby)
 }
 
-/// One manager holds a key and another waits for it when `fail_over` runs.
 async fn assert_rival_waits_for_the_holder(url: &str, fail_over: impl FnOnce() + Send + 'static) {
-    let (locks, rival) = (patient(url).await, patient(url).await);
+    assert_waits_for_the_holder(patient(url).await, patient(url).await, fail_over).await;
+}
+
+/// `locks` holds a key and `rival` waits for it when `fail_over` runs. What that returns is kept.
+async fn assert_waits_for_the_holder<T: Send + 'static>(
+    locks: LockManager,
+    rival: LockManager,
+    fail_over: impl FnOnce() -> T + Send + 'static,
+) {
     // Its first renewal is far off, so only a check on the new server can tell this holder.
     let guard = locks.lock("k").lease(LONG * 10).acquire().await.unwrap();
     let waiter = spawn_waiter(rival.lock("k"));
@@ -58,6 +65,24 @@ async fn a_rival_enters_a_second_after_the_holder_of_a_forgotten_lock_is_told() 
         promoted.query("SELECT pg_promote()");
     };
     assert_rival_waits_for_the_holder(&url, fail_over).await;
+}
+
+/// The holder's dials hang, and the rival's are refused, so the rival finds the new primary first.
+#[tokio::test(flavor = "multi_thread")]
+async fn so_it_does_where_the_old_host_goes_dark() {
+    let (old, new) = primary_and_stale_standby().await;
+    let ways = [(); 2].map(|()| Proxy::to(old.port()));
+    let manager = async |way: &Proxy| patient(&url_of([way.port(), new.port()], "app")).await;
+    let (locks, rival) = (manager(&ways[0]).await, manager(&ways[1]).await);
+    let fail_over = move || {
+        ways.iter().for_each(Proxy::cut);
+        ways[0].heal();
+        ways[0].silence();
+        std::thread::sleep(ms(1100));
+        new.query("SELECT pg_promote()");
+        (ways, new)
+    };
+    assert_waits_for_the_holder(locks, rival, fail_over).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -29,6 +29,7 @@ async fn a_table_of_the_wrong_shape_is_refused_with_what_is_wrong() {
             "CREATE UNIQUE INDEX ON lock_records (key_hash) WHERE format = 2".into(),
             not_unique,
         ),
+        (keyed("SET UNLOGGED"), "it is unlogged"),
         (keyed("DROP entries"), "lacks the column entries"),
         (
             keyed("ALTER version TYPE int"),

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::ticket::Ticket;
-use crate::model::Moment;
 use crate::model::timing::NEWEST_FIRST;
+use crate::model::{Moment, Terms};
 
 #[derive(Default)]
 pub(super) struct Queue {
@@ -95,6 +95,19 @@ impl Queue {
     pub fn pop_if(&mut self, wanted: impl FnOnce(&Ticket) -> bool) -> Option<Arc<Ticket>> {
         let id = self.head().filter(|head| wanted(head))?.id;
         self.remove(id)
+    }
+
+    /// The head, if it has these terms. While the newest is the head, every arrival changes it, so
+    /// the caller for whom a grant was asked may be further back.
+    pub fn pop_with(&mut self, terms: &Terms) -> Option<Arc<Ticket>> {
+        let is_wanted = |ticket: &Ticket| ticket.terms == *terms;
+        match &self.callers {
+            Callers::Many(many) if self.newest_first_until.is_some() => {
+                let id = many.by_arrival.values().rfind(|it| is_wanted(it))?.id;
+                self.remove(id)
+            }
+            _ => self.pop_if(is_wanted),
+        }
     }
 
     pub fn first_deadline(&self) -> Option<Moment> {

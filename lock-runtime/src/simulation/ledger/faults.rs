@@ -12,8 +12,6 @@ use crate::simulation::{ms, pick};
 use crate::store::memory::{Locks, MemoryServer};
 
 const FAULTS: usize = 6;
-/// The longest that a manager takes to dial a server that is back.
-pub(super) const REDIAL: Duration = ms(1000);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Fault {

@@ -11,9 +11,10 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::faults::{Fault, Faults, REDIAL};
+use super::faults::{Fault, Faults};
 use super::{Tally, count};
 use crate::engine::Config;
+use crate::model::timing::REDIAL;
 use crate::simulation::{all_fail, ms, pick};
 use crate::store::{
     Answer, GracePeriod, Hint, Key, Lane, Notice, Request, Session, Store, StoreError,

@@ -16,7 +16,7 @@ const PINGS: usize = 21;
 const SLOW: Duration = Duration::from_millis(10);
 
 const FACTS: &str = "\
-SELECT current_setting('fsync')::bool, relpersistence = 'p', \
+SELECT current_setting('fsync')::bool, \
   current_setting('synchronous_standby_names'), (SELECT count(*) FROM pg_stat_replication), \
   current_setting('autovacuum')::bool AND NOT EXISTS (SELECT FROM pg_options_to_table(reloptions) \
     WHERE option_name = 'autovacuum_enabled' AND lower(option_value) IN ('false', 'off', '0')), \
@@ -30,7 +30,6 @@ FROM pg_class WHERE oid = $1::regclass";
 
 struct Facts {
     fsync: bool,
-    is_logged: bool,
     synchronous_standbys: String,
     standbys: i64,
     autovacuum: bool,
@@ -121,25 +120,20 @@ impl Facts {
     fn read(connection: &Connection, row: &Row) -> Result<Self, StoreError> {
         Ok(Self {
             fsync: connection.column(row, 0)?,
-            is_logged: connection.column(row, 1)?,
-            synchronous_standbys: connection.column(row, 2)?,
-            standbys: connection.column(row, 3)?,
-            autovacuum: connection.column(row, 4)?,
-            owns_table: connection.column(row, 5)?,
-            synchronous: connection.column(row, 6)?,
-            states_are_hidden: connection.column(row, 7)?,
-            other_grantees: connection.column(row, 8)?,
+            synchronous_standbys: connection.column(row, 1)?,
+            standbys: connection.column(row, 2)?,
+            autovacuum: connection.column(row, 3)?,
+            owns_table: connection.column(row, 4)?,
+            synchronous: connection.column(row, 5)?,
+            states_are_hidden: connection.column(row, 6)?,
+            other_grantees: connection.column(row, 7)?,
         })
     }
 
     fn durability(&self) -> Finding {
-        match (self.is_logged, self.fsync) {
-            (true, true) => Verdict::Fine.on("every grant is on disk before it is reported"),
-            (false, _) => Verdict::Warning(
-                "A crash or a failover forgets every lock. Run ALTER TABLE lock_records SET LOGGED.",
-            )
-            .on("the table is unlogged"),
-            (true, false) => {
+        match self.fsync {
+            true => Verdict::Fine.on("every grant is on disk before it is reported"),
+            false => {
                 Verdict::Warning("A power cut can forget locks. Set fsync = on.").on("fsync is off")
             }
         }

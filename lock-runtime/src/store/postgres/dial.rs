@@ -83,9 +83,9 @@ impl Dialer {
         })
     }
 
-    /// Stays with the latest server if that answers.
+    /// Stays with the latest server if that answers, and follows a promotion at once.
     pub async fn dial(self: &Arc<Self>) -> Result<(Connection, Driver), StoreError> {
-        self.dial_with(|visit| self.servers.is_latest(visit.backend.server))
+        self.dial_with(|visit| self.servers.is_latest_or_heir(visit.backend.server))
             .await
     }
 

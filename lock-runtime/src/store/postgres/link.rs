@@ -13,12 +13,12 @@ use super::connection::{Backend, Connection};
 use super::dial::{Driver, driven};
 use super::notices::{self, Incoming};
 use super::table::{MARK, marked};
+use crate::model::timing::REDIAL;
+use crate::store::grace::keep_dialling;
 use crate::store::{Lane, Notice, StoreError};
 
 /// Each dial makes the server start a process, so one that refuses us is not asked for every call.
 const DIAL_SPACING: Duration = Duration::from_millis(100);
-/// The longest pause between dials that no request is waiting for.
-const MAX_IDLE_SPACING: Duration = Duration::from_secs(1);
 /// Keeps a NAT from forgetting the connection, and finds a silent one before a request does.
 const PING_INTERVAL: Duration = Duration::from_millis(1500);
 
@@ -66,13 +66,14 @@ impl Link {
     /// watchdog's links stay open; a caller's is dialled when a request needs it.
     pub async fn run(&self, store: &PostgresStore) {
         let (mut abandoned, mut was_cut_off) = (Vec::new(), false);
-        let mut idle_spacing = Duration::ZERO;
+        // From the start of one dial to the next, where no request is waiting for it.
+        let (mut idle_spacing, mut began) = (Duration::ZERO, Instant::now());
         loop {
             tokio::select! {
                 () = self.wanted.notified() => {}
-                () = sleep(idle_spacing), if self.lane != Lane::Caller => {}
+                () = sleep_until(began + idle_spacing), if self.lane != Lane::Caller => {}
             }
-            let next_dial = Instant::now() + DIAL_SPACING;
+            began = Instant::now();
             match self.open(store, &mut abandoned).await {
                 Ok((connection, driver)) => {
                     let connection = Arc::new(connection);
@@ -88,10 +89,10 @@ impl Link {
                 }
                 Err(fault) => {
                     self.dialled.send_replace(Some(Err(fault)));
-                    idle_spacing = (idle_spacing + DIAL_SPACING).min(MAX_IDLE_SPACING);
+                    idle_spacing = (idle_spacing + DIAL_SPACING).min(REDIAL);
                 }
             }
-            sleep_until(next_dial).await;
+            sleep_until(began + DIAL_SPACING).await;
         }
     }
 
@@ -100,7 +101,10 @@ impl Link {
         store: &PostgresStore,
         abandoned: &mut Vec<Backend>,
     ) -> Result<(Connection, Driver), StoreError> {
-        let (connection, mut driver) = store.dialer.dial().await?;
+        let (connection, mut driver) = match self.lane {
+            Lane::Renewals => keep_dialling(|| store.dialer.dial()).await?,
+            Lane::Caller | Lane::Cleanup => store.dialer.dial().await?,
+        };
         let set_up = async {
             for backend in std::mem::take(abandoned) {
                 if cancel_statement(backend, &connection).await {

@@ -46,6 +46,15 @@ impl Servers {
         *self.latest.borrow() == Some(server)
     }
 
+    /// An heir is a standby of the latest server that has been promoted.
+    pub fn is_latest_or_heir(&self, server: Server) -> bool {
+        let latest = self.latest.borrow().and_then(|latest| latest.history);
+        let is_heir = |(old, new): (History, History)| {
+            old.system == new.system && old.timeline < new.timeline
+        };
+        self.is_latest(server) || latest.zip(server.history).is_some_and(is_heir)
+    }
+
     /// Asks a primary for its history, unless that is known already.
     pub async fn identify(&self, client: &Client, started: SystemTime) -> Result<Server, Error> {
         let latest = *self.latest.borrow();

@@ -57,6 +57,7 @@ SELECT pg_postmaster_start_time(), pg_backend_pid(), now(), current_user::text, 
     ON web.oid = grantee WHERE grantor = relowner AND grantee <> relowner), \
   array_remove(ARRAY( \
     SELECT 'it is not a table' WHERE relkind NOT IN ('r', 'p') \
+    UNION ALL SELECT 'it is unlogged, so a crash would empty it' WHERE relpersistence <> 'p' \
     UNION ALL SELECT 'key_hash alone is neither its primary key nor unique' WHERE NOT EXISTS ( \
       SELECT FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0] \
       WHERE indrelid = t.oid AND attname = 'key_hash' AND indnkeyatts = 1 \

@@ -19,11 +19,12 @@ use super::connection::subscriber::{Heard, Subscriber};
 use super::primary::Primary;
 use super::script::wire;
 use crate::model::LOG_TARGET;
+use crate::model::timing::REDIAL;
+use crate::store::grace::keep_dialling;
 use crate::store::{Hint, Key, Notice, StoreError};
 
-/// The longest pause before a subscriber's first redial, and between its later ones.
+/// The longest pause before a subscriber's first redial.
 const FIRST_REDIAL: Duration = Duration::from_millis(200);
-const REDIAL_AT_LATEST: Duration = Duration::from_secs(1);
 
 type Notify<'a> = &'a (dyn Fn(Notice) + Sync);
 
@@ -75,8 +76,7 @@ pub(super) async fn listen(store: &RedisStore, notify: Notify<'_>) {
 /// A cluster carries our own notices to every node, so one of them, the home, subscribes to those.
 /// If the home fails, the next primary takes over.
 async fn listen_to_all(store: &RedisStore, primaries: &[Arc<Primary>], notify: Notify<'_>) {
-    let mut backoffs: Vec<_> =
-        (primaries.iter().map(|_| Backoff::up_to(REDIAL_AT_LATEST))).collect();
+    let mut backoffs: Vec<_> = (primaries.iter().map(|_| Backoff::up_to(REDIAL))).collect();
     for home in (0..primaries.len()).cycle() {
         let nodes = primaries.iter().zip(&mut backoffs).enumerate();
         let subscribers = nodes.map(|(index, (primary, backoff))| {
@@ -102,7 +102,15 @@ async fn listen_to(
     notify: Notify<'_>,
 ) {
     backoff.wait().await;
-    let mut next = Subscriber::dial(primary.endpoint.clone()).await;
+    let mut is_repeat = false;
+    let dial = || {
+        // The node is silent, so another may have taken its place.
+        if std::mem::replace(&mut is_repeat, true) {
+            store.routes_in_doubt.notify_one();
+        }
+        Subscriber::dial(primary.endpoint.clone())
+    };
+    let mut next = keep_dialling(dial).await;
     while let Ok(subscriber) = next {
         let mut listener = Listener {
             store,

@@ -178,11 +178,15 @@ impl KeyState {
         step: &mut Step<'_>,
     ) -> bool {
         let owner = grant.claim.owner;
-        while (grant.is_vacant() || terms.access == Access::Read)
-            && !step.is_shut_down()
-            && let Some(ticket) = self.queue.pop_if(|ticket| ticket.terms == *terms)
+        if !step.is_shut_down()
+            && let Some(first) = self.queue.pop_with(terms)
         {
-            grant.offer(ticket, step);
+            grant.offer(first, step);
+            while terms.access == Access::Read
+                && let Some(reader) = self.queue.pop_if(|next| next.terms == *terms)
+            {
+                grant.offer(reader, step);
+            }
         }
         if grant.is_vacant() {
             self.release(Release::of_waiter(owner, terms, step.now), place, step);

@@ -62,3 +62,15 @@ fn the_newest_caller_is_next_for_ten_seconds_or_until_the_queue_is_empty() {
     };
     assert_eq!(next_after_linger(ms(1000), empty_the_queue), 1);
 }
+
+#[test]
+fn a_newcomer_with_other_terms_does_not_waste_the_grant_that_is_on_its_way() {
+    let mut bench = Bench::new();
+    let holder = bench.hold(PLAIN);
+    let early = bench.arrive(PLAIN, FOREVER);
+    let release = bench.hang_up(&holder, OnCancel::Linger);
+    let _newcomer = bench.arrive(leased(5000), FOREVER);
+    let (found, next) = (true, Next::Granted { token: 8 });
+    bench.answer(&release, Ok(Reply::Released { found, next }));
+    assert!(has_won(&early));
+}
