@@ -1,0 +1,103 @@
+//! The servers that keep the ledger's locks, and the ways in which they are replaced.
+
+use lock_testkit::{Postgres, Proxy, Redis, Sentinel, until};
+
+use crate::server::{Server, Store};
+
+pub enum Deployment {
+    /// Each teller has a link of its own to the server.
+    Single { links: Vec<Proxy>, server: Server },
+    /// The sentinels give out the servers' own addresses, so no proxy can stand before those.
+    Sentinel(Sentinel),
+}
+
+/// What a replica or a standby knows when it is promoted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Knows {
+    OldLocks,
+    NoLocks,
+}
+
+impl Deployment {
+    pub fn single(store: Store, tellers: usize) -> Self {
+        let server = match store {
+            Store::Redis => Server::Redis(Redis::start()),
+            Store::Postgres => Server::Postgres(Postgres::start()),
+        };
+        let links = (0..tellers).map(|_| Proxy::to(server.port())).collect();
+        Self::Single { links, server }
+    }
+
+    pub fn url_for(&self, teller: usize) -> String {
+        match self {
+            Self::Single { links, server } => server.url_through(&links[teller]),
+            Self::Sentinel(sentinel) => sentinel.url(),
+        }
+    }
+}
+
+/// A server that has stopped following `primary`, and takes writes.
+pub fn promote_a_standby(primary: &Postgres, knows: Knows) -> Postgres {
+    let standby = primary.start_standby();
+    // A statement that waited for the promotion would hold up the replay that must come first.
+    standby.query("SELECT pg_promote(wait => false)");
+    until("the standby is promoted", || {
+        standby.query("SELECT pg_is_in_recovery()") == "f"
+    });
+    if knows == Knows::NoLocks {
+        standby.query("DELETE FROM lock_records");
+    }
+    standby
+}
+
+/// The roles of a Sentinel deployment's two nodes in one failover.
+pub struct Failover<'a> {
+    sentinel: &'a mut Sentinel,
+    old: usize,
+    new: usize,
+}
+
+impl<'a> Failover<'a> {
+    /// Cuts the replica off, so that it misses the locks that are taken from now on.
+    pub fn prepare(sentinel: &'a mut Sentinel, knows: Knows) -> Self {
+        let old = usize::from(sentinel.primary().port() == sentinel.nodes[1].port());
+        let new = 1 - old;
+        sentinel.nodes[old].await_replicas(1);
+        let replica = &sentinel.nodes[new];
+        replica.query::<()>(&["CONFIG", "SET", "masterauth", "wrong"]);
+        replica.query::<()>(&["CLIENT", "KILL", "TYPE", "master"]);
+        if knows == Knows::NoLocks {
+            replica.query::<()>(&["CONFIG", "SET", "replica-read-only", "no"]);
+            replica.query::<()>(&["FLUSHALL"]);
+            replica.query::<()>(&["CONFIG", "SET", "replica-read-only", "yes"]);
+        }
+        Self { sentinel, old, new }
+    }
+
+    /// The old primary stays up, so only the sentinels can tell its holders.
+    pub fn by_order(&self) {
+        self.sentinel.fail_over();
+        self.await_promotion();
+    }
+
+    pub fn by_a_crash(&mut self) {
+        self.sentinel.nodes[self.old].kill();
+        self.await_promotion();
+    }
+
+    fn await_promotion(&self) {
+        let new = self.sentinel.nodes[self.new].port();
+        until("the replica is promoted", || {
+            self.sentinel.primary().port() == new
+        });
+    }
+
+    /// Makes the old primary the replica, which the sentinels would take many seconds to do.
+    pub fn finish(self) {
+        let port = self.sentinel.nodes[self.new].port().to_string();
+        let old = &mut self.sentinel.nodes[self.old];
+        old.restart();
+        old.query::<()>(&["CONFIG", "SET", "masterauth", ""]);
+        old.query::<()>(&["REPLICAOF", "127.0.0.1", &port]);
+    }
+}
