@@ -13,8 +13,7 @@ const OPEN_AN_ACCOUNT: &str = "
     CREATE TABLE IF NOT EXISTS demo_accounts (id bigint PRIMARY KEY, balance bigint NOT NULL);
     INSERT INTO demo_accounts VALUES (1, 100) ON CONFLICT DO NOTHING";
 
-/// The key may be freed at once on a drop: the fence makes the next holder wait for the commit.
-#[distributed_lock(key = "account:<id>", wait = "5s", on_cancel = "release", guard = held)]
+#[distributed_lock(key = "account:<id>", wait = "5s", guard = held)]
 async fn debit(client: &mut Client, id: i64, amount: i64) -> Result<i64> {
     let tx = client.transaction().await?;
     tx.batch_execute(&held.fence(Sql::Postgres)?).await?;

@@ -1,4 +1,5 @@
-//! A coupon rush, without the lock and then with it. The locked function is in shop.rs.
+//! A coupon rush: without the lock, with it, and with callers that hang up. The locked function is
+//! in shop.rs.
 //!
 //! Then locks are lost on purpose, without the fence and with it. That is in lost_locks.rs.
 
@@ -16,11 +17,11 @@ use anyhow::{Result, ensure};
 use clap::{Parser, value_parser};
 
 use common::Database;
-use rush::{CLAIMS_PER_USER, Protection, Share};
+use rush::{CLAIMS_PER_USER, PATIENCE, Protection, Seen, Share};
 use shop::{Audit, Offer, Shop};
 
-/// Rushes a coupon without the lock and with it, then with locks that get lost, without the fence
-/// and with it. It counts what the database holds.
+/// Rushes a coupon without the lock, with it, and with callers that hang up. Then with locks that
+/// get lost, without the fence and with it. It counts what the database holds.
 ///
 /// With LOCK_URL or REDIS_URL set, each worker is a process. Without it no server is needed.
 #[derive(Parser)]
@@ -58,9 +59,7 @@ async fn run(args: Args) -> Result<()> {
 async fn compare(args: &Args) -> Result<()> {
     let directory = tempfile::tempdir()?;
     let path = directory.path().join("shop.sqlite");
-    let shop = Shop {
-        database: Database::open(&path)?,
-    };
+    let shop = Shop::new(Database::open(&path)?);
     shop.create_tables().await?;
 
     let Args {
@@ -80,11 +79,16 @@ async fn compare(args: &Args) -> Result<()> {
     );
     let rush = async |protection| rush(args, &shop, &path, protection).await;
     rush(Protection::Nothing).await?;
-    let locked = rush(Protection::Lock).await?;
+    let (locked, _) = rush(Protection::Lock).await?;
+    let (impatient, seen) = rush(Protection::LockWithHangUps).await?;
     rush(Protection::LostLocks).await?;
-    let fenced = rush(Protection::LostLocksAndFence).await?;
+    let (fenced, _) = rush(Protection::LostLocksAndFence).await?;
 
-    for (run, audit) in [("locked", locked), ("fenced", fenced)] {
+    for (run, audit) in [
+        ("locked", &locked),
+        ("impatient", &impatient),
+        ("fenced", &fenced),
+    ] {
         ensure!(audit.issued <= stock, "the {run} run oversold");
         ensure!(
             audit.users_over_limit == 0,
@@ -96,17 +100,27 @@ async fn compare(args: &Args) -> Result<()> {
         );
     }
     println!("\nWith the lock, nothing was oversold and no user passed the limit.");
+    let late = impatient.issued - seen.receipts;
+    println!(
+        "That held when callers hung up after {PATIENCE:?}, though {late} of them left a write behind."
+    );
     println!("When locks were lost, the fence kept it so.");
     Ok(())
 }
 
 /// Rushes a new coupon, and prints one row of the table.
-async fn rush(args: &Args, shop: &Shop, database: &Path, protection: Protection) -> Result<Audit> {
+async fn rush(
+    args: &Args,
+    shop: &Shop,
+    database: &Path,
+    protection: Protection,
+) -> Result<(Audit, Seen)> {
     let (coupon_id, title) = match protection {
         Protection::Nothing => (1, "without the lock"),
         Protection::Lock => (2, "with the lock"),
-        Protection::LostLocks => (3, "lost locks, no fence"),
-        Protection::LostLocksAndFence => (4, "lost locks, fenced"),
+        Protection::LockWithHangUps => (3, "lock, callers hang up"),
+        Protection::LostLocks => (4, "lost locks, no fence"),
+        Protection::LostLocksAndFence => (5, "lost locks, fenced"),
     };
     let offer = Offer {
         stock: args.stock,
@@ -126,7 +140,7 @@ async fn rush(args: &Args, shop: &Shop, database: &Path, protection: Protection)
     };
     let shares: Vec<_> = (0..args.workers).map(share).collect();
     let started = Instant::now();
-    let gave_up = match common::lock_url() {
+    let seen = match common::lock_url() {
         Some(_) => rush::in_processes(&shares).await?,
         None => rush::in_tasks(&shares).await?,
     };
@@ -138,7 +152,8 @@ async fn rush(args: &Args, shop: &Shop, database: &Path, protection: Protection)
         users_over_limit: over,
         stock_left: left,
     } = audit;
+    let gave_up = seen.gave_up;
     let oversold = issued.saturating_sub(args.stock);
     println!("{title:22}{issued:8}{oversold:10}{over:18}{left:12}{gave_up:9}{seconds:9.2}");
-    Ok(audit)
+    Ok((audit, seen))
 }

@@ -1,7 +1,9 @@
 //! Many claims at once, from workers that are tasks or processes.
 
+use std::ops::Add;
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
@@ -11,20 +13,27 @@ use lock_runtime::testing::TestLocks;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
+use tokio::time::timeout;
 
 use crate::common::Database;
 use crate::lost_locks;
-use crate::shop::{ClaimError, Shop, User};
+use crate::shop::{ClaimError, Receipt, Shop, User};
 
 /// Every user clicks twice, and the two claims go to different workers.
 pub const CLAIMS_PER_USER: u64 = 2;
 const CLAIMS_IN_FLIGHT: usize = 16;
+/// An impatient caller hangs up after this long, which drops its claim, and then tries again.
+pub const PATIENCE: Duration = Duration::from_millis(300);
+const IMPATIENT_TRIES: usize = 10;
+/// It outlasts the patience, so its write lands after its caller has left.
+const SLOW_COMMIT: Duration = Duration::from_millis(500);
 
 /// What keeps the claims of a rush apart.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Protection {
     Nothing,
     Lock,
+    LockWithHangUps,
     LostLocks,
     LostLocksAndFence,
 }
@@ -40,51 +49,94 @@ pub struct Share {
     pub worker: u64,
 }
 
-impl Share {
-    /// Makes the claims, and returns how many of them gave up: busy, or refused by the fence.
-    async fn claim_all(&self, locks: &LockManager) -> Result<u64> {
-        let database = Database::open(&self.database)?;
-        let shop = &Shop { database };
-        let claims = (self.worker..self.users * CLAIMS_PER_USER).step_by(self.workers);
-        stream::iter(claims)
-            .map(|claim| self.gave_up(shop, locks, claim / CLAIMS_PER_USER))
-            .buffer_unordered(CLAIMS_IN_FLIGHT)
-            .try_fold(0, async |sum, gave_up| Ok(sum + u64::from(gave_up)))
-            .await
-    }
+/// What the callers saw.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Seen {
+    pub receipts: u32,
+    /// Calls that were busy, were refused by the fence, or whose caller hung up.
+    pub gave_up: u32,
+}
 
-    async fn gave_up(&self, shop: &Shop, locks: &LockManager, user_id: u64) -> Result<bool> {
-        let (id, user) = (self.coupon_id, &User { id: user_id });
-        let outcome = match self.protection {
-            Protection::Nothing => shop.claim_unprotected(id, user).await,
-            Protection::Lock => shop.claim(id, user).await,
-            Protection::LostLocks => lost_locks::claim(shop, locks, id, user, false).await,
-            Protection::LostLocksAndFence => lost_locks::claim(shop, locks, id, user, true).await,
-        };
-        match outcome {
-            Ok(_) | Err(ClaimError::SoldOut | ClaimError::LimitReached) => Ok(false),
-            Err(ClaimError::Lock(error)) if error.is_busy() || error.is_lost() => Ok(true),
-            Err(error) if error.to_string().contains("lock_token_is_stale") => Ok(true),
-            Err(error) => Err(error.into()),
+impl Add for Seen {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            receipts: self.receipts + other.receipts,
+            gave_up: self.gave_up + other.gave_up,
         }
     }
 }
 
+impl Seen {
+    fn of(outcome: Result<Receipt, ClaimError>) -> Result<Self> {
+        let (receipts, gave_up) = match outcome {
+            Ok(Receipt) => (1, 0),
+            Err(ClaimError::SoldOut | ClaimError::LimitReached) => (0, 0),
+            Err(ClaimError::Lock(error)) if error.is_busy() || error.is_lost() => (0, 1),
+            Err(error) if error.to_string().contains("lock_token_is_stale") => (0, 1),
+            Err(error) => return Err(error.into()),
+        };
+        Ok(Self { receipts, gave_up })
+    }
+}
+
+impl Share {
+    async fn claim_all(&self, locks: &LockManager) -> Result<Seen> {
+        let mut shop = Shop::new(Database::open(&self.database)?);
+        if let Protection::LockWithHangUps = self.protection {
+            shop.slow_commit = SLOW_COMMIT;
+        }
+        let claims = (self.worker..self.users * CLAIMS_PER_USER).step_by(self.workers);
+        let seen = stream::iter(claims)
+            .map(|claim| self.claim(&shop, locks, claim / CLAIMS_PER_USER))
+            .buffer_unordered(CLAIMS_IN_FLIGHT)
+            .try_fold(Seen::default(), async |sum, seen| Ok(sum + seen))
+            .await?;
+        // A write whose caller has left must land before the coupons are counted.
+        shop.database.call(|_| Ok(())).await?;
+        Ok(seen)
+    }
+
+    async fn claim(&self, shop: &Shop, locks: &LockManager, user_id: u64) -> Result<Seen> {
+        let (id, user) = (self.coupon_id, &User { id: user_id });
+        Seen::of(match self.protection {
+            Protection::Nothing => shop.claim_unprotected(id, user).await,
+            Protection::Lock => shop.claim(id, user).await,
+            Protection::LockWithHangUps => return claim_impatiently(shop, id, user).await,
+            Protection::LostLocks => lost_locks::claim(shop, locks, id, user, false).await,
+            Protection::LostLocksAndFence => lost_locks::claim(shop, locks, id, user, true).await,
+        })
+    }
+}
+
+/// A web framework drops a handler in the same way when its client hangs up.
+async fn claim_impatiently(shop: &Shop, coupon_id: u64, user: &User) -> Result<Seen> {
+    let mut seen = Seen::default();
+    for _ in 0..IMPATIENT_TRIES {
+        match timeout(PATIENCE, shop.claim(coupon_id, user)).await {
+            Ok(outcome) => return Ok(seen + Seen::of(outcome)?),
+            Err(_) => seen.gave_up += 1,
+        }
+    }
+    Ok(seen)
+}
+
 /// Each worker has its own manager on one in-memory store, as if it were a process.
-pub async fn in_tasks(shares: &[Share]) -> Result<u64> {
+pub async fn in_tasks(shares: &[Share]) -> Result<Seen> {
     let store = TestLocks::new();
     let work = async |share: &Share| {
         let locks = store.manager();
         locks.scope(share.claim_all(&locks)).await
     };
-    let gave_up = try_join_all(shares.iter().map(work)).await?;
-    Ok(gave_up.into_iter().sum())
+    let seen = try_join_all(shares.iter().map(work)).await?;
+    Ok(seen.into_iter().fold(Seen::default(), Seen::add))
 }
 
-pub async fn in_processes(shares: &[Share]) -> Result<u64> {
+pub async fn in_processes(shares: &[Share]) -> Result<Seen> {
     let mut workers = try_join_all(shares.iter().map(Worker::start)).await?;
-    let gave_up = try_join_all(workers.iter_mut().map(Worker::run)).await?;
-    Ok(gave_up.into_iter().sum())
+    let seen = try_join_all(workers.iter_mut().map(Worker::run)).await?;
+    Ok(seen.into_iter().fold(Seen::default(), Seen::add))
 }
 
 /// The life of a worker process. It waits for a line, so that all begin together.
@@ -96,7 +148,8 @@ pub async fn work(share: &str, locks: &LockManager) -> Result<()> {
         .next_line()
         .await?;
     go.context("the rush was called off")?;
-    println!("{}", share.claim_all(locks).await?);
+    let seen = share.claim_all(locks).await?;
+    println!("{}", serde_json::to_string(&seen)?);
     Ok(())
 }
 
@@ -120,12 +173,12 @@ impl Worker {
         Ok(worker)
     }
 
-    async fn run(&mut self) -> Result<u64> {
+    async fn run(&mut self) -> Result<Seen> {
         let mut input = self.process.stdin.take().context("no pipe")?;
         input.write_all(b"go\n").await?;
-        let gave_up = self.next_line().await?.parse()?;
+        let seen = serde_json::from_str(&self.next_line().await?)?;
         ensure!(self.process.wait().await?.success(), "a worker failed");
-        Ok(gave_up)
+        Ok(seen)
     }
 
     async fn next_line(&mut self) -> Result<String> {

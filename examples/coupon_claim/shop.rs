@@ -1,5 +1,7 @@
 //! Claiming a coupon. It reads and then writes on purpose, so that only the lock protects it.
 
+use std::time::Duration;
+
 use lock_runtime::{LockError, Sql, distributed_lock};
 use rusqlite::{OptionalExtension, Transaction};
 
@@ -21,8 +23,13 @@ const SCHEMA: &str = "
     );
     CREATE INDEX claims_by_user ON claims (coupon_id, user_id);";
 
+/// One coupon in this many meets a slow commit, in a shop that has them.
+const SLOW_COMMIT_EVERY: u32 = 50;
+
 pub struct Shop {
     pub database: Database,
+    /// How long a slow commit takes. As on a database server, it goes on if its caller leaves.
+    pub slow_commit: Duration,
 }
 
 pub struct User {
@@ -71,6 +78,14 @@ struct Standing {
 }
 
 impl Shop {
+    pub fn new(database: Database) -> Self {
+        let slow_commit = Duration::ZERO;
+        Self {
+            database,
+            slow_commit,
+        }
+    }
+
     #[distributed_lock(key = "lock:coupon:<coupon_id>", lease = "30s", wait = "5s")]
     pub async fn claim(&self, coupon_id: u64, user: &User) -> Result<Receipt, ClaimError> {
         self.claim_unprotected(coupon_id, user).await
@@ -135,12 +150,16 @@ impl Shop {
         user: &User,
         left: u32,
     ) -> Result<Receipt, ClaimError> {
-        let user_id = user.id;
+        let (user_id, slow_commit) = (user.id, self.slow_commit);
         let write = self.transaction(fence, move |tx| {
             let sql = "UPDATE coupons SET stock = ?2 WHERE id = ?1";
             tx.execute(sql, (coupon_id, left))?;
             let sql = "INSERT INTO claims (coupon_id, user_id) VALUES (?1, ?2)";
-            tx.execute(sql, (coupon_id, user_id))
+            tx.execute(sql, (coupon_id, user_id))?;
+            if left.is_multiple_of(SLOW_COMMIT_EVERY) {
+                std::thread::sleep(slow_commit);
+            }
+            Ok(())
         });
         write.await?;
         Ok(Receipt)

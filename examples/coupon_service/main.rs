@@ -46,7 +46,7 @@ struct Args {
     /// How long a claim waits for its turn before it is answered with 409
     #[arg(long, default_value = "5s", value_parser = duration)]
     wait: Duration,
-    /// Claims with no fence and no on_cancel, to show that updates are then lost
+    /// Claims with no fence, to show that updates are then lost if the store is flushed
     #[arg(long)]
     lock_only: bool,
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use lock_runtime::LockManager;
-use lock_testkit::{Port, Redis};
+use lock_testkit::{Port, Redis, until};
 
 use crate::common::Database;
 use crate::shop::{ClaimError, Offer, Shop, User};
@@ -18,6 +18,12 @@ fn row(report: &str, title: &str) -> [u32; 4] {
     std::array::from_fn(|_| cells.next().unwrap().parse().unwrap())
 }
 
+/// How many coupons went to callers that had hung up. Each slow commit makes one.
+fn writes_left_behind(report: &str) -> u32 {
+    let (before, _) = report.split_once(" of them left a write").expect(report);
+    before.rsplit(' ').next().unwrap().parse().unwrap()
+}
+
 #[track_caller]
 fn only_the_lock_and_the_fence_prevent_an_oversell(report: &str) {
     assert!(
@@ -26,6 +32,12 @@ fn only_the_lock_and_the_fence_prevent_an_oversell(report: &str) {
     );
     assert_eq!(row(report, "with the lock"), [100, 0, 0, 0], "{report}");
     assert!(row(report, "without the lock")[0] > 100, "{report}");
+    assert_eq!(
+        row(report, "lock, callers hang up"),
+        [100, 0, 0, 0],
+        "{report}"
+    );
+    assert!(writes_left_behind(report) >= 2, "{report}");
     assert_eq!(
         row(report, "lost locks, fenced"),
         [100, 0, 0, 0],
@@ -40,7 +52,7 @@ fn four_processes_issue_exactly_the_stock() {
     let report = succeeds(&mut example(NAME, Some(&redis.url())));
     assert!(report.contains("from 4 worker processes"), "{report}");
     only_the_lock_and_the_fence_prevent_an_oversell(&report);
-    assert!(redis.keys().is_empty());
+    until("no key lingers", || redis.keys().is_empty());
 }
 
 #[test]
@@ -50,7 +62,7 @@ fn it_runs_with_only_postgres() {
     let report = succeeds(example(NAME, None).env("LOCK_URL", postgres.url()));
     assert!(report.contains("from 4 worker processes"), "{report}");
     only_the_lock_and_the_fence_prevent_an_oversell(&report);
-    assert_eq!(postgres.keys(), [""; 0]);
+    until("no key lingers", || postgres.keys().is_empty());
 }
 
 #[test]
@@ -103,7 +115,7 @@ fn bad_flags_are_named() {
 #[tokio::test]
 async fn a_claim_checks_the_coupon_its_window_its_stock_and_the_user() {
     let database = Database::open(Path::new(":memory:")).unwrap();
-    let shop = Shop { database };
+    let shop = Shop::new(database);
     shop.create_tables().await.unwrap();
     for (id, opens_in, closes_in) in [(1, -600, 600), (2, 600, 1200), (3, -1200, -600)] {
         let offer = Offer {

@@ -43,11 +43,17 @@ async fn debit(url: &str, fence: &str) -> Result<()> {
 }
 
 #[distributed_lock(key = "account", wait = "60s")]
-async fn with_no_remedy(url: String) -> Result<()> {
+async fn with_the_plain_attribute(url: String) -> Result<()> {
     debit(&url, "").await
 }
 
-#[distributed_lock(key = "account", wait = "60s", guard = held)]
+#[distributed_lock(key = "account", wait = "60s", on_cancel = "release")]
+async fn with_release(url: String) -> Result<()> {
+    debit(&url, "").await
+}
+
+/// It releases at once, so that the fence is all that protects it.
+#[distributed_lock(key = "account", wait = "60s", on_cancel = "release", guard = held)]
 async fn with_the_fence(url: String) -> Result<()> {
     debit(&url, &held.fence(Sql::Postgres)?).await
 }
@@ -127,8 +133,16 @@ where
 }
 
 #[tokio::test]
-async fn the_lock_alone_loses_a_debit() {
-    assert_eq!(balance_after_two_debits(with_no_remedy).await, "90");
+async fn the_plain_attribute_keeps_both() {
+    assert_eq!(
+        balance_after_two_debits(with_the_plain_attribute).await,
+        "80"
+    );
+}
+
+#[tokio::test]
+async fn releasing_at_once_loses_a_debit() {
+    assert_eq!(balance_after_two_debits(with_release).await, "90");
 }
 
 #[tokio::test]
