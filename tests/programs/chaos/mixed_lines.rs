@@ -1,5 +1,5 @@
-//! Evidence that the two versions met in lines long enough for today's index, which the last
-//! release takes for an expired entry and removes. docs/storage.md has the format.
+//! Evidence that the two versions met in lines long enough for today's index, which release
+//! 0.1.0 takes for an expired entry and removes. docs/storage.md has the format.
 
 use std::collections::HashMap;
 use std::thread::sleep;
@@ -48,9 +48,13 @@ impl MixedLines {
         }
     }
 
+    pub fn were_seen(&self) -> bool {
+        self.sightings > 0
+    }
+
     pub fn check(&self) -> Result<()> {
         let (sightings, most) = (self.sightings, self.most_entries);
-        ensure!(sightings > 0, "no line of both versions had an index");
+        ensure!(self.were_seen(), "no line of both versions had an index");
         println!("{sightings:>8} indexed lines of both versions seen, of up to {most} entries");
         Ok(())
     }

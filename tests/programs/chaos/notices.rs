@@ -19,7 +19,7 @@ use crate::server::Store;
 
 /// Each fate comes at least once among this many notices.
 const ROUND: usize = 64;
-/// Longer than a hold that is handed over can last without a renewal.
+/// Longer than a waiter's entry lasts, so a late notice can find its waiter gone.
 const LONGEST_DELAY_MS: u64 = 3000;
 
 pub struct NoticeRelay {
@@ -82,10 +82,8 @@ impl NoticeRelay {
         self.port
     }
 
-    pub fn check_each_fate_was_met(&self) -> Result<()> {
-        let notices = self.shared.notices.load(Relaxed);
-        ensure!(notices >= ROUND, "only {notices} notices came by");
-        Ok(())
+    pub fn has_met_each_fate(&self) -> bool {
+        self.shared.notices.load(Relaxed) >= ROUND
     }
 }
 

@@ -92,7 +92,7 @@ struct Storm<'a> {
     proxies: Vec<Proxy>,
     /// Between the proxies and the server, in a run with faults.
     relay: Option<NoticeRelay>,
-    /// In a run with the last release.
+    /// In a run on Redis with an earlier release.
     mixed_lines: Option<MixedLines>,
     server: Server,
     clock: Clock,
@@ -134,10 +134,8 @@ impl<'a> Storm<'a> {
             .then(|| NoticeRelay::to(plan.store, server.port(), history.clone()))
             .transpose()?;
         let port = relay.as_ref().map_or(server.port(), NoticeRelay::port);
-        let mixed_lines = plan
-            .released
-            .as_ref()
-            .map(|_| MixedLines::at(server.port()));
+        let has_indexes = plan.released.is_some() && plan.store == Store::Redis;
+        let mixed_lines = has_indexes.then(|| MixedLines::at(server.port()));
         let mut storm = Self {
             plan,
             history,
@@ -173,7 +171,13 @@ impl<'a> Storm<'a> {
             return Ok(true);
         }
         let events = history::read(&self.plan.history)?;
-        Ok(elapsed < planned + LONGEST_OVERTIME && !checker::stalls(&events).is_empty())
+        let is_enough = checker::stalls(&events).is_empty()
+            && self
+                .relay
+                .as_ref()
+                .is_none_or(NoticeRelay::has_met_each_fate)
+            && self.mixed_lines.as_ref().is_none_or(MixedLines::were_seen);
+        Ok(elapsed < planned + LONGEST_OVERTIME && !is_enough)
     }
 
     fn rest(&mut self, time: Duration) -> Result<()> {
@@ -252,7 +256,7 @@ impl<'a> Storm<'a> {
         }
         until("no key is left", || self.server.taken_keys().is_empty());
         if let Some(relay) = &self.relay {
-            relay.check_each_fate_was_met()?;
+            ensure!(relay.has_met_each_fate(), "too few notices came by");
         }
         self.mixed_lines.as_ref().map_or(Ok(()), MixedLines::check)
     }

@@ -1,4 +1,4 @@
-//! What today's workers do that those of the last release can't. tests/released has their counterpart.
+//! What differs between today's workers and those of earlier releases, in tests/released.
 
 use lock_runtime::{Held, Lock, LockError, OnCancel};
 

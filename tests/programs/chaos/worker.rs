@@ -1,6 +1,6 @@
 //! One process that takes locks in every mode, until it reads a line.
 //!
-//! tests/released builds this file against the last release, so newer API belongs in version.rs.
+//! tests/released builds this file against earlier releases, so newer API belongs in version.rs.
 
 use std::future::poll_fn;
 use std::path::PathBuf;

@@ -1,9 +1,11 @@
-//! The chaos worker, built against the last release.
+//! The chaos worker, built against release 0.1.0.
+
+extern crate v0_1_0 as lock_runtime;
 
 #[allow(dead_code, reason = "the storm and the checker use the rest")]
-#[path = "../../programs/chaos/history.rs"]
+#[path = "../programs/chaos/history.rs"]
 mod history;
-#[path = "../../programs/chaos/worker.rs"]
+#[path = "../programs/chaos/worker.rs"]
 mod worker;
 
 mod version {
