@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 /// The key that is always taken with `min_hold`.
 pub const JOB: &str = "job";
 pub const JOB_MIN_HOLD: Duration = Duration::from_millis(700);
-/// Too short for a release to hand the lock over, so each grant begins with the whole of it.
+/// Too short for a release to hand the lock over. It is also less than the shortest linger, so a
+/// body that lingers keeps its key for this long.
 pub const SHORT_LEASE: Duration = Duration::from_millis(600);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -33,6 +34,7 @@ pub enum Version {
 /// A call's `on_cancel`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Cancel {
+    Linger,
     Release,
     Finish,
     Expire,

@@ -23,8 +23,15 @@ use crate::history::{
 use crate::version::{self, CANCELS, VERSION};
 
 const TASKS: usize = 4;
-/// Long enough for a release to hand the lock over.
-const LONG_LEASE: Duration = Duration::from_millis(1500);
+/// Releases 0.1 hand the middle lease over, and today's only the longest. A kill stops a key for a
+/// lease, so the short one comes most often.
+const LEASES: [Duration; 5] = [
+    SHORT_LEASE,
+    SHORT_LEASE,
+    SHORT_LEASE,
+    Duration::from_millis(1500),
+    Duration::from_secs(4),
+];
 /// With no faults, an entry that is wrongly left behind outlasts the patient wait, and fails it.
 const CALM_LEASE: Duration = Duration::from_secs(60);
 const PATIENT_WAIT: Duration = Duration::from_secs(15);
@@ -114,7 +121,7 @@ impl Worker {
             let body = move |held| worker.body(call, held, waiting_caller);
             let running = version::run(self.lock(call), call.cancel, body);
             let outcome = match (call.cancel, fastrand::u8(..8)) {
-                (Cancel::Expire, _) | (_, 0) => {
+                (Cancel::Linger | Cancel::Expire, _) | (_, 0) => {
                     let in_the_body = || caller.body_has_started.load(Relaxed);
                     drop_at_an_await(fastrand::u8(..3), in_the_body, running).await
                 }
@@ -148,8 +155,10 @@ impl Worker {
         };
         let waits = [Duration::ZERO, Duration::from_millis(100), longest_wait];
         let cancel = match pick(CANCELS) {
-            // Each drop under "expire" stops a key for a lease, so few calls ask for it.
-            Cancel::Expire if self.calm || fastrand::u8(..12) > 0 => Cancel::Release,
+            // Each drop under these two stops a key for a lease, so few calls ask for them.
+            Cancel::Linger | Cancel::Expire if self.calm || fastrand::u8(..16) > 0 => {
+                Cancel::Release
+            }
             cancel => cancel,
         };
         let is_job = CALLS[kind].0 == [JOB];
@@ -163,9 +172,9 @@ impl Worker {
 
     fn lock(&self, call: Call) -> Lock {
         let lease = match call.cancel {
-            Cancel::Expire => SHORT_LEASE,
+            Cancel::Linger | Cancel::Expire => SHORT_LEASE,
             _ if self.calm => CALM_LEASE,
-            _ => pick(&[SHORT_LEASE, LONG_LEASE]),
+            _ => pick(&LEASES),
         };
         let (keys, access) = CALLS[call.kind];
         let lock = self.locks.lock_all(keys).lease(lease).wait(call.wait);

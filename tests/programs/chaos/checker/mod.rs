@@ -12,7 +12,7 @@ struct History<'a> {
     /// For each key, in order of entry.
     holds: BTreeMap<&'a str, Vec<&'a Hold>>,
     valid_until: HashMap<u64, u64>,
-    /// The bodies that were dropped under `on_cancel = "expire"`.
+    /// The bodies that were dropped under `on_cancel = "linger"` or `"expire"`.
     left_to_expire: HashSet<u64>,
     wipes: Vec<(u64, u64)>,
     /// When the server's clock stepped back, and how far it had got.
@@ -106,7 +106,7 @@ fn violations(events: &[Event]) -> Vec<String> {
             Event::SteppedBack { at, reached } => history.steps_back.push((*at, *reached)),
             Event::Dropped { body, cancel } => match cancel {
                 Cancel::Release => {}
-                Cancel::Expire => drop(history.left_to_expire.insert(*body)),
+                Cancel::Linger | Cancel::Expire => drop(history.left_to_expire.insert(*body)),
                 Cancel::Finish => history.violations.push(format!("unfinished: {event:?}")),
             },
             // A stale write that got through repeats or undoes an increment.

@@ -99,14 +99,13 @@ fn a_drop_is_held_to_its_on_cancel() {
     let write = |token, entered| hold("a", Access::Write, token, entered, entered + 5);
     let dropped = |cancel| [Event::Dropped { body: 10, cancel }, Event::Lost];
     assert_finds(&[write(1, 10), dropped(Cancel::Release), write(2, 20)], "");
-    assert_finds(
-        &[write(1, 10), dropped(Cancel::Expire), write(600_001, 20)],
-        "",
-    );
-    assert_finds(
-        &[write(1, 10), dropped(Cancel::Expire), write(500_000, 20)],
-        "expiry",
-    );
+    for cancel in [Cancel::Linger, Cancel::Expire] {
+        assert_finds(&[write(1, 10), dropped(cancel), write(600_001, 20)], "");
+        assert_finds(
+            &[write(1, 10), dropped(cancel), write(500_000, 20)],
+            "expiry",
+        );
+    }
     assert_finds(&[write(1, 10), dropped(Cancel::Finish)], "unfinished");
 }
 
