@@ -43,7 +43,7 @@ impl Kind {
         let (accounts, callers, patience, thinking, writing) = match self {
             Self::Hot => (2, 2, 20_000..30_000, 0..1, 1..5),
             Self::Rushed => (4, 2, 20..600, 0..1, 2..40),
-            Self::Busy => (4, 1, 1000..20_000, 0..1, 200..600),
+            Self::Busy => (10, 1, 1000..20_000, 0..1, 200..600),
             Self::Slow => (4, 1, 500..15_000, 0..3000, 200..2500),
         };
         Habits {
