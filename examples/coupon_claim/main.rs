@@ -102,7 +102,7 @@ async fn compare(args: &Args) -> Result<()> {
     println!("\nWith the lock, nothing was oversold and no user passed the limit.");
     let late = impatient.issued - seen.receipts;
     println!(
-        "That held when callers hung up after {PATIENCE:?}, though {late} of them left a write behind."
+        "When callers hung up after {PATIENCE:?} it stayed so, though {late} left a write behind."
     );
     println!("When locks were lost, the fence kept it so.");
     Ok(())

@@ -20,7 +20,7 @@ fn row(report: &str, title: &str) -> [u32; 4] {
 
 /// How many coupons went to callers that had hung up. Each slow commit makes one.
 fn writes_left_behind(report: &str) -> u32 {
-    let (before, _) = report.split_once(" of them left a write").expect(report);
+    let (before, _) = report.split_once(" left a write").expect(report);
     before.rsplit(' ').next().unwrap().parse().unwrap()
 }
 

@@ -169,7 +169,7 @@ impl Shared {
     }
 }
 
-/// A dropped body lingers for at least a second, and four times as long as it ran, within its lease.
+/// A dropped body lingers for at least a second, and four times as long as it ran, up to its lease.
 fn most_of_the_linger(ran: Duration) -> Duration {
     (ran * 3).clamp(QUICK_WRITE, LEASE / 2)
 }

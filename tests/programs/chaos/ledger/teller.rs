@@ -160,7 +160,7 @@ impl Teller {
         }
     }
 
-    /// Patient callers keep the key busy until a line of input gives the gap between impatient ones.
+    /// Patient callers keep the key busy until the input gives the gap between impatient ones.
     async fn serve_a_hot_key(
         self: &Arc<Self>,
         line: watch::Receiver<Option<String>>,
