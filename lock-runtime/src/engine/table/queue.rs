@@ -62,10 +62,11 @@ impl Queue {
     }
 
     /// In a backlog the oldest caller is the next to hang up, and would make the key linger again.
-    /// So the newest is the head for a while, or until the queue is empty.
+    /// So the newest is the head for a while, or until the queue is empty. A further linger doesn't
+    /// prolong that, or frequent ones would keep the oldest caller out for ever.
     pub fn met_linger(&mut self, now: Moment) {
         if self.len() > 0 {
-            self.newest_first_until = Some(now + NEWEST_FIRST);
+            self.newest_first_until.get_or_insert(now + NEWEST_FIRST);
         }
     }
 
