@@ -1,8 +1,13 @@
 //! The servers that keep the ledger's locks, and the ways in which they are replaced.
 
+use std::time::{Duration, Instant};
+
 use lock_testkit::{Postgres, Proxy, Redis, Sentinel, until};
 
 use crate::server::{Server, Store};
+
+/// The sentinels have finished a failover by then, or given it up.
+const FAILOVER_PATIENCE: Duration = Duration::from_secs(8);
 
 pub enum Deployment {
     /// Each teller has a link of its own to the server.
@@ -87,7 +92,15 @@ impl<'a> Failover<'a> {
 
     fn await_promotion(&self) {
         let new = self.sentinel.nodes[self.new].port();
+        let mut since = Instant::now();
         until("the replica is promoted", || {
+            // On a busy machine a failover can time out, and one that was ordered is not retried.
+            if since.elapsed() > FAILOVER_PATIENCE && self.sentinel.primary().port() != new {
+                let order = ["SENTINEL", "FAILOVER", Sentinel::SERVICE];
+                let answer = self.sentinel.sentinels[0].try_query::<()>(&order);
+                println!("the failover is overdue, and was ordered again: {answer:?}");
+                since = Instant::now();
+            }
             self.sentinel.primary().port() == new
         });
     }

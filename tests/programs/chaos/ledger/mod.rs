@@ -210,9 +210,16 @@ impl Ledger {
             ) => {
                 let mut standby = promote_a_standby(primary, knows);
                 replace_the_server(&mut || {
-                    primary.crash();
+                    // The links move first. The crash takes so long that most writes would land.
+                    for link in links.iter() {
+                        link.cut();
+                    }
+                    for link in links.iter() {
+                        link.repoint(standby.port());
+                        link.heal();
+                    }
                     std::mem::swap(primary, &mut standby);
-                    links.iter().for_each(|link| link.repoint(primary.port()));
+                    standby.crash();
                 });
             }
             (Fault::PrimaryCrashed | Fault::FailoverOrdered, Deployment::Sentinel(sentinel)) => {
