@@ -14,7 +14,7 @@ pub const ACCOUNT: Account = Account {
     kind: Kind::Rushed,
     number: 0,
 };
-/// With the read and the timer's rounding, a body takes about 5 ms.
+/// With the read and the timer's rounding, a body takes 5 ms or a little more.
 pub const WRITING: Duration = Duration::from_millis(4);
 pub const PATIENCE: Duration = Duration::from_secs(2);
 /// In each process. They are enough that the key is never idle.
