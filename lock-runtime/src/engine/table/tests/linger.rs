@@ -1,6 +1,7 @@
 //! A key whose body was cut short.
 
 use super::*;
+use crate::engine::table::queue::Queue;
 
 #[test]
 fn it_is_not_passed_on_and_a_repeated_release_asks_for_the_whole_linger() {
@@ -73,4 +74,17 @@ fn a_newcomer_with_other_terms_does_not_waste_the_grant_that_is_on_its_way() {
     let (found, next) = (true, Next::Granted { token: 8 });
     bench.answer(&release, Ok(Reply::Released { found, next }));
     assert!(has_won(&early));
+}
+
+#[test]
+fn a_further_linger_does_not_prolong_serving_the_newest() {
+    let mut bench = Bench::new();
+    let mut queue = Queue::default();
+    let [oldest, newest] = [(); 2].map(|()| bench.arrive(PLAIN, FOREVER));
+    queue.push(oldest.clone());
+    queue.push(newest);
+    queue.met_linger(bench.start);
+    queue.met_linger(bench.start + ms(9000));
+    queue.advance(bench.start + ms(10_000));
+    assert_eq!(queue.head().unwrap().id, oldest.id);
 }
