@@ -11,7 +11,7 @@ use super::key_use::KeyUse;
 use super::observe::Observation;
 use crate::engine::{Engine, Handle, Ticket};
 use crate::error::{LockError, LossReason};
-use crate::model::{Moment, StartedBody};
+use crate::model::StartedBody;
 use crate::store::Lane;
 
 /// One for each key of a call. Most calls have one key.
@@ -73,31 +73,26 @@ impl Hold {
 
     /// Notes that the body has reached its end, unless it was cut short before.
     pub fn finish_body(&mut self) {
-        if let Some((body, now)) = self.take_body() {
-            body.finish(now);
+        if let Some((body, engine)) = self.body.take().zip(self.view.own_engine()) {
+            engine.body_times.finish(body, engine.clock.now());
         }
     }
 
     /// Comes before the release or drop of a hold whose body was cut short, and may have a write on
     /// its way. After the body's end it does nothing.
     pub fn cut_body(&mut self) {
-        let Some((body, now)) = self.take_body() else {
+        let Some((body, engine)) = self.body.take().zip(self.view.own_engine()) else {
             return;
         };
+        let (times, now) = (&engine.body_times, engine.clock.now());
         for key_use in &self.uses {
-            key_use.ticket.cut(&body, key_use.is_nested(), now);
+            key_use.ticket.cut(body, key_use.is_nested(), times, now);
         }
         if self.view.loss().is_none()
             && let Some(observation) = self.observation.take()
         {
             observation.body_dropped();
         }
-    }
-
-    /// Gives nothing in the child of a fork, where the times of bodies may be locked for ever.
-    fn take_body(&mut self) -> Option<(StartedBody, Moment)> {
-        let engine = self.view.engine.as_ref().filter(|it| !it.is_forked())?;
-        Some((self.body.take()?, engine.clock.now()))
     }
 
     fn observe_end(&mut self) -> Option<LockError> {
@@ -140,6 +135,11 @@ impl HoldView {
             prefix_len: 0,
             engine: manager.map(|manager| manager.engine().clone()),
         }
+    }
+
+    /// `None` in the child of a fork, where the engine's mutexes may be locked for ever.
+    fn own_engine(&self) -> Option<&Engine> {
+        self.engine.as_deref().filter(|engine| !engine.is_forked())
     }
 
     pub fn first_token(&self) -> u64 {

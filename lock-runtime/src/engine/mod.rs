@@ -30,7 +30,7 @@ const CHUNK: usize = 256;
 pub(crate) struct Engine {
     pub clock: Clock,
     pub store: Arc<dyn Store>,
-    pub body_times: BodyTimes,
+    pub body_times: Arc<BodyTimes>,
     identity: Identity,
     state: Mutex<State>,
     lanes: Mutex<lane::Lanes>,
@@ -76,7 +76,7 @@ impl Engine {
         Arc::new(Self {
             clock,
             store,
-            body_times: BodyTimes::default(),
+            body_times: table.body_times(),
             identity,
             state: Mutex::new(State {
                 table,

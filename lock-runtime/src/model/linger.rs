@@ -1,17 +1,16 @@
 //! What becomes of a key whose body is cut short, and may have a write on its way.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::timing::{FIRST_LINGER, LINGER, LINGER_FACTOR, RECENT_BODIES, RECENT_TIME};
 use super::{Mode, Moment, OnCancel, Options, Site};
 
 /// How long the recent bodies of each function have taken, on one manager.
 #[derive(Default)]
-pub(crate) struct BodyTimes(Mutex<HashMap<Site, Arc<Mutex<Recent>>>>);
+pub(crate) struct BodyTimes(Mutex<HashMap<Site, Recent>>);
 
 /// The longest body in each of two windows. Each new window pushes the older one out.
 #[derive(Debug)]
@@ -24,17 +23,17 @@ struct Recent {
 }
 
 /// A body that has its lock.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Copy)]
 pub(crate) struct StartedBody {
     began: Moment,
     if_cut: IfCut,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Copy)]
 enum IfCut {
     Release,
     Expire,
-    Linger(Arc<Mutex<Recent>>),
+    Linger(Site),
     LingerBriefly,
 }
 
@@ -45,19 +44,51 @@ pub(crate) struct Aftermath {
     pub rest_of_lease: bool,
 }
 
-impl BodyTimes {
-    pub fn start(&self, site: Site, options: &Options, now: Moment) -> StartedBody {
+impl StartedBody {
+    pub fn new(site: Site, options: &Options, now: Moment) -> Self {
         let if_cut = match options.on_cancel.unwrap_or_default() {
             OnCancel::Release => IfCut::Release,
             OnCancel::Expire => IfCut::Expire,
             OnCancel::Linger if options.mode == Some(Mode::Read) => IfCut::Release,
             OnCancel::Linger if options.is_term => IfCut::LingerBriefly,
-            OnCancel::Linger => {
-                let first = || Arc::new(Mutex::new(Recent::new(now)));
-                IfCut::Linger(self.0.lock().entry(site).or_insert_with(first).clone())
-            }
+            OnCancel::Linger => IfCut::Linger(site),
         };
-        StartedBody { began: now, if_cut }
+        Self { began: now, if_cut }
+    }
+}
+
+impl BodyTimes {
+    pub fn finish(&self, body: StartedBody, now: Moment) {
+        if let IfCut::Linger(site) = body.if_cut {
+            self.at(site, now).finished(now - body.began, now);
+        }
+    }
+
+    /// What follows for a key with this lease if the body is cut short now.
+    pub fn cut(
+        &self,
+        body: StartedBody,
+        lease: Duration,
+        is_nested: bool,
+        now: Moment,
+    ) -> Aftermath {
+        let linger = match body.if_cut {
+            IfCut::Release => None,
+            // The outer call goes on renewing, so for a nested one the lease has no rest.
+            IfCut::Expire => is_nested.then_some(lease),
+            IfCut::Linger(site) => Some(self.at(site, now).linger_after(now - body.began)),
+            IfCut::LingerBriefly => Some(LINGER[0]),
+        };
+        Aftermath {
+            lingers_until: linger.map(|time| now + time.min(lease)),
+            rest_of_lease: matches!(body.if_cut, IfCut::Expire),
+        }
+    }
+
+    fn at(&self, site: Site, now: Moment) -> MappedMutexGuard<'_, Recent> {
+        MutexGuard::map(self.0.lock(), |sites| {
+            sites.entry(site).or_insert_with(|| Recent::new(now))
+        })
     }
 }
 
@@ -95,29 +126,6 @@ impl Recent {
     }
 }
 
-impl StartedBody {
-    pub fn finish(self, now: Moment) {
-        if let IfCut::Linger(recent) = &self.if_cut {
-            recent.lock().finished(now - self.began, now);
-        }
-    }
-
-    /// What follows for a key with this lease if the body is cut short now.
-    pub fn cut(&self, lease: Duration, is_nested: bool, now: Moment) -> Aftermath {
-        let linger = match &self.if_cut {
-            IfCut::Release => None,
-            // The outer call goes on renewing, so for a nested one the lease has no rest.
-            IfCut::Expire => is_nested.then_some(lease),
-            IfCut::Linger(recent) => Some(recent.lock().linger_after(now - self.began)),
-            IfCut::LingerBriefly => Some(LINGER[0]),
-        };
-        Aftermath {
-            lingers_until: linger.map(|time| now + time.min(lease)),
-            rest_of_lease: matches!(self.if_cut, IfCut::Expire),
-        }
-    }
-}
-
 impl Aftermath {
     pub fn add(&mut self, more: Self) {
         self.lingers_until = self.lingers_until.max(more.lingers_until);
@@ -149,17 +157,19 @@ mod tests {
         }
 
         fn run(&mut self, site: &'static str, millis: u64) -> StartedBody {
-            let body = (self.times).start(Site::Function(site), &Options::default(), self.now);
+            let body = StartedBody::new(Site::Function(site), &Options::default(), self.now);
             self.now = self.now + ms(millis);
             body
         }
 
         fn finish(&mut self, millis: u64) {
-            self.run("f", millis).finish(self.now);
+            let body = self.run("f", millis);
+            self.times.finish(body, self.now);
         }
 
         fn linger(&mut self, site: &'static str, ran: u64, lease: u64) -> Duration {
-            let aftermath = self.run(site, ran).cut(ms(lease), false, self.now);
+            let body = self.run(site, ran);
+            let aftermath = self.times.cut(body, ms(lease), false, self.now);
             aftermath.linger_left(self.now)
         }
     }

@@ -15,7 +15,7 @@ use super::{Hold, HoldView, Spec};
 use crate::engine::{Failure, Handle, Ticket};
 use crate::error::{LockError, LossReason};
 use crate::model::timing::OFFER_DOUBLINGS;
-use crate::model::{Access, Moment, Terms, order_keys};
+use crate::model::{Access, Moment, StartedBody, Terms, order_keys};
 use crate::store::{Delay, Key, Lane, StoreError};
 
 /// By then an offer stands as long as it ever will, so a call whose wait is over gives up.
@@ -133,8 +133,8 @@ async fn acquire_as(caller: Caller, spec: &mut Spec, reentry: Reentry) -> Result
     };
     let view = acquisition.view();
     observation.acquired(&spec.keys, view.first_token(), now);
-    let body = (manager.engine().body_times).start(spec.label.site, &spec.options, now);
-    (view.tickets.iter()).for_each(|ticket| ticket.mark_used(&body));
+    let body = StartedBody::new(spec.label.site, &spec.options, now);
+    (view.tickets.iter()).for_each(|ticket| ticket.mark_used(body));
     Ok(Hold::new(acquisition.uses, view, body, observation))
 }
 

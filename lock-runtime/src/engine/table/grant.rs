@@ -85,19 +85,19 @@ impl Grant {
     }
 
     /// Removes the caller's seat. False if it has none here.
-    pub fn unseat(&mut self, ticket: &Ticket, now: Moment) -> bool {
+    pub fn unseat(&mut self, ticket: &Ticket, step: &Step<'_>) -> bool {
         let Ok(seat) = self.seats.binary_search_by_key(&ticket.id, |seat| seat.id) else {
             return false;
         };
         self.seats.remove(seat);
         if let Some(body) = ticket.body() {
             // The caller can't be relied on for this: its code may be running on, or not be polled.
-            if self.lease.end.loss(now).is_some() {
-                ticket.cut(&body, false, now);
+            if self.lease.end.loss(step.now).is_some() {
+                ticket.cut(body, false, &step.common.body_times, step.now);
             }
             let (keep, aftermath) = (&mut self.keep, ticket.aftermath());
             keep.min_hold = keep.min_hold.max(ticket.terms.min_hold);
-            keep.linger = keep.linger.max(aftermath.linger_left(now));
+            keep.linger = keep.linger.max(aftermath.linger_left(step.now));
             keep.rest_of_lease |= aftermath.rest_of_lease;
         }
         true
@@ -147,7 +147,7 @@ impl Grant {
             }
             Stage::Lost { free_at } if step.now >= free_at => {
                 while let Some(seat) = self.seats.last().cloned() {
-                    self.unseat(&seat, step.now);
+                    self.unseat(&seat, step);
                 }
             }
             Stage::Offered { .. } | Stage::InUse | Stage::Lost { .. } => {}

@@ -32,7 +32,7 @@ pub(crate) use self::key::KeyState;
 pub(crate) use self::owners::Owners;
 use self::ticket::Ticket;
 use crate::error::LossReason;
-use crate::model::Moment;
+use crate::model::{BodyTimes, Moment};
 use crate::store::{Identity, Key, Op, Owner, Request, StoreError};
 
 pub(crate) struct Table {
@@ -63,6 +63,7 @@ struct Common {
     heartbeats: Budget,
     releases: Budget,
     owners: Owners,
+    body_times: Arc<BodyTimes>,
     /// Set by a shutdown: when the holds that remain are lost.
     grace_ends: Option<Moment>,
 }
@@ -113,6 +114,7 @@ impl Table {
                 heartbeats: Budget::new(now),
                 releases: Budget::new(now),
                 owners,
+                body_times: Arc::default(),
                 grace_ends: None,
             },
         }
@@ -174,6 +176,11 @@ impl Table {
         }
     }
 
+    /// Callers add to these without the table's lock.
+    pub fn body_times(&self) -> Arc<BodyTimes> {
+        self.common.body_times.clone()
+    }
+
     pub fn next_due(&self) -> Option<Moment> {
         self.timers.first_key_value().map(|(timer, _)| timer.0)
     }
@@ -200,7 +207,7 @@ impl Table {
 
 impl Step<'_> {
     fn new_owner(&mut self) -> Owner {
-        self.common.owners.next()
+        self.common.owners.next(self.now)
     }
 
     /// Sends a request that will be sent again if `patience` passes with no answer.

@@ -1,16 +1,22 @@
 //! The numbers that name this manager's tries for locks.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
+use crate::model::Moment;
 use crate::store::Owner;
 
 /// Enough for the notices that are still on their way.
 const REMEMBERED: usize = 1024;
+/// Owners that are made this soon after a draw count on from it, as a system call for each cost a
+/// twentieth of a busy client's time. A snapshot taken within it copies a request on its way anyway.
+const DRAW_LASTS: Duration = Duration::from_micros(100);
 
-/// Two copies of one VM snapshot have the same manager id and the same memory. So each number takes
-/// fresh randomness from the system, or both copies would pass for one holder.
+/// Two copies of one VM snapshot have the same manager id and the same memory. So the numbers take
+/// fresh randomness from the system as they are made, or both copies would pass for one holder.
 pub(crate) struct Owners {
     last: u64,
+    drawn_at: Option<Moment>,
     random: fn() -> u64,
     past_waiters: VecDeque<Owner>,
 }
@@ -24,15 +30,20 @@ impl Owners {
     pub fn with(random: fn() -> u64) -> Self {
         Self {
             last: Owner::NONE.0,
+            drawn_at: None,
             random,
             past_waiters: VecDeque::new(),
         }
     }
 
     /// A random step of up to 2^40 past the last. So owners sort by age, except where they wrap
-    /// around, which takes about 30 million of them.
-    pub fn next(&mut self) -> Owner {
-        let step = ((self.random)() >> 24) + 1;
+    /// around, which takes about 30 million draws.
+    pub fn next(&mut self, now: Moment) -> Owner {
+        let mut step = 1;
+        if self.drawn_at.is_none_or(|at| now >= at + DRAW_LASTS) {
+            self.drawn_at = Some(now);
+            step += (self.random)() >> 24;
+        }
         self.last = self.last.wrapping_add(step).max(1);
         Owner(self.last)
     }
@@ -60,9 +71,15 @@ mod tests {
 
     #[test]
     fn copies_that_start_from_one_state_share_no_owner() {
+        let (mut original, start) = (Owners::new(), Moment::now());
+        original.next(start);
         let [one, other] = [(); 2].map(|()| {
-            let mut owners = Owners::new();
-            BTreeSet::from_iter((0..1000).map(|_| owners.next()))
+            let mut copy = Owners {
+                past_waiters: VecDeque::new(),
+                ..original
+            };
+            let times = (100..1100).map(|micros| start + Duration::from_micros(micros));
+            BTreeSet::from_iter(times.map(|now| copy.next(now)))
         });
         assert!(one.len() == 1000 && one.is_disjoint(&other));
     }

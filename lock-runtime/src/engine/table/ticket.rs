@@ -17,7 +17,7 @@ use tokio::sync::Notify;
 
 use super::end::HoldEnd;
 use crate::error::LossReason;
-use crate::model::{Aftermath, Holder, Moment, Site, StartedBody, Terms};
+use crate::model::{Aftermath, BodyTimes, Holder, Moment, Site, StartedBody, Terms};
 use crate::store::{Claim, Key, Owner, StoreError};
 
 #[derive(Debug)]
@@ -152,8 +152,8 @@ impl Ticket {
     }
 
     /// Notes that the body is about to start, so that there is something to protect.
-    pub fn mark_used(&self, body: &StartedBody) {
-        self.state.lock().body.get_or_insert_with(|| body.clone());
+    pub fn mark_used(&self, body: StartedBody) {
+        self.state.lock().body.get_or_insert(body);
     }
 
     /// Takes that back, for a caller whose work could not be started.
@@ -162,11 +162,11 @@ impl Ticket {
     }
 
     /// Notes that a body under this hold was cut short, so that the key stays taken as it asks.
-    pub fn cut(&self, body: &StartedBody, is_nested: bool, now: Moment) {
+    pub fn cut(&self, body: StartedBody, is_nested: bool, times: &BodyTimes, now: Moment) {
         // A fixed lease ends when it said that it would, and a removed one leaves nothing to keep.
         let loss = self.loss(|| now);
         if !matches!(loss, Some(LossReason::LeaseEnded | LossReason::Removed)) {
-            let aftermath = body.cut(self.terms.lease, is_nested, now);
+            let aftermath = times.cut(body, self.terms.lease, is_nested, now);
             self.state.lock().aftermath.add(aftermath);
         }
     }
@@ -250,7 +250,7 @@ impl Ticket {
     }
 
     pub(super) fn body(&self) -> Option<StartedBody> {
-        self.state.lock().body.clone()
+        self.state.lock().body
     }
 
     /// Begins the release. `None` if the ticket has failed or has left already.

@@ -70,7 +70,7 @@ impl KeyState {
             Left::Queue => drop(self.queue.remove(ticket.id)),
             Left::Seat(owner) => {
                 if let Some(grant) = self.grants.get_mut(owner)
-                    && grant.unseat(ticket, step.now)
+                    && grant.unseat(ticket, step)
                 {
                     grant.pass_on(ticket, &mut self.queue, step);
                     if grant.is_vacant() {

@@ -122,7 +122,7 @@ impl Bench {
         let request = self.sent_one();
         self.answer(&request, Ok(Reply::Granted { token: 7 }));
         assert!(has_won(&ticket));
-        ticket.mark_used(&self.body(OnCancel::Linger));
+        ticket.mark_used(self.body(OnCancel::Linger));
         ticket
     }
 
@@ -132,12 +132,12 @@ impl Bench {
             on_cancel: Some(on_cancel),
             ..Options::default()
         };
-        BodyTimes::default().start(Site::Function("test"), &options, self.now)
+        StartedBody::new(Site::Function("test"), &options, self.now)
     }
 
     /// The caller's body is dropped. Gives the release.
     fn hang_up(&mut self, ticket: &Arc<Ticket>, on_cancel: OnCancel) -> Request {
-        ticket.cut(&self.body(on_cancel), false, self.now);
+        ticket.cut(self.body(on_cancel), false, &BodyTimes::default(), self.now);
         self.leave(ticket);
         self.sent_one()
     }
