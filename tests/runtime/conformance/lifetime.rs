@@ -116,14 +116,7 @@ async fn a_stale_holder_leaves_its_successor_alone(Managers { a, b, c }: Manager
         assert!(stale.release().await.unwrap_err().is_lost());
 
         assert_busy(c.lock("k")).await;
-        // A hold that was handed over has a short life until its first renewal. The next renewal,
-        // which would hide any harm, comes after this wait.
-        within(ms(5000), "the lease is whole", async {
-            while c.inspect("k").await.unwrap().unwrap().ttl.unwrap() < ms(15_000) {
-                tokio::time::sleep(ms(5)).await;
-            }
-        })
-        .await;
+        assert!(c.inspect("k").await.unwrap().unwrap().ttl.unwrap() >= ms(15_000));
         fresh.release().await.unwrap();
     }
 }
