@@ -106,6 +106,7 @@ pub fn run(plan: &Plan) -> Result<()> {
         }
         sleep(Duration::from_millis(ledger.random.u64(400..1200)));
         deck.pop().map_or(Ok(()), |fault| ledger.inflict(fault))?;
+        check_tellers(&mut ledger.tellers)?;
         ledger.await_progress();
     }
 
@@ -120,11 +121,17 @@ pub fn run(plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-/// Ends the tellers, and lets their last writes land.
-fn close(tellers: Vec<Process>, books: &Books) -> Result<()> {
-    for mut teller in tellers {
-        ensure!(teller.is_running(), "a teller failed");
+fn check_tellers(tellers: &mut [Process]) -> Result<()> {
+    for teller in tellers {
+        ensure!(teller.is_running(), "a teller ended with {}", teller.wait());
     }
+    Ok(())
+}
+
+/// Ends the tellers, and lets their last writes land.
+fn close(mut tellers: Vec<Process>, books: &Books) -> Result<()> {
+    check_tellers(&mut tellers)?;
+    drop(tellers);
     books.keep_writes_quick(true);
     until("each write has landed", || {
         books.tally().writes_on_their_way == 0

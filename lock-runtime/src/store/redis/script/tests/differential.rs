@@ -347,7 +347,11 @@ impl Trial {
 
         if matches!(reply, Reply::Released { found: true, .. }) {
             assert_eq!(hash.is_empty(), live.is_empty(), "{context}");
-            if let Some(last) = self.record.expires().filter(|_| !self.is_crowd) {
+            // A sharer's renewal reads no other entry, so it can't shorten the key's life after
+            // the clock has stepped back. The next change of holders does.
+            let is_shared = (self.record.holders.iter()).any(|it| it.access != Access::Write);
+            let is_exact = !(self.is_crowd || self.has_stepped_back && is_shared);
+            if let Some(last) = self.record.expires().filter(|_| is_exact) {
                 assert!(
                     self.stage.key_ends < last + 2000,
                     "the key outlives its entries {context}"
