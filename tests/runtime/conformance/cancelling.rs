@@ -100,18 +100,20 @@ async fn drop_at_every_await(Managers { a, b, .. }: Managers, choice: Choice) {
             }
             let progress = Arc::new(Progress::default());
             let call = choice.call(lock.wait(LONG), progress.clone());
+            let called = Instant::now();
             let dropped = drop_at(call, awaits, once_woken).await;
             let started = progress.started.load(SeqCst);
             let cut_short = started && !progress.ended.load(SeqCst);
 
-            let lingers = choice == Choice::Default && shape != 1;
-            if cut_short && (choice == Choice::Expire || lingers) {
+            let lingers = cut_short && choice == Choice::Default && shape != 1;
+            if cut_short && choice == Choice::Expire {
                 for key in keys {
                     stays_busy(b.lock(key), ms(100)).await;
                     b.force_release(key).await.unwrap();
                 }
             }
             let successor = b.lock_all(keys).wait(LONG).run(async |_| {
+                assert!(!lingers || called.elapsed() >= ms(980), "{key}");
                 let must_have_ended = started && (choice == Choice::Finish || !cut_short);
                 assert_eq!(progress.ended.load(SeqCst), must_have_ended, "{key}");
                 assert_eq!(progress.started.load(SeqCst), started, "{key}");

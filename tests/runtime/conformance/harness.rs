@@ -50,7 +50,17 @@ impl Store {
             Self::Memory => memory.manager(),
             Self::Servers { builder, .. } => {
                 let builder = builder.clone().prefix(prefix);
-                builder.connect().await.unwrap()
+                let locks = builder.connect().await.unwrap();
+                // A request that waits for a slow dial is sent again, and its copy may take the key
+                // for a moment after the release. So the connections are opened before the case.
+                within(ms(30_000), "the manager is ready", async {
+                    while locks.ready().await.is_err() {
+                        sleep(ms(50)).await;
+                    }
+                })
+                .await;
+                no_lock_is_left(&locks).await;
+                locks
             }
         };
         let (a, b, c) = (manager().await, manager().await, manager().await);
@@ -66,6 +76,15 @@ impl Store {
         keys.retain(|key| key.starts_with(prefix) || !key.starts_with(CASE_KEYS));
         keys
     }
+}
+
+async fn no_lock_is_left(locks: &LockManager) {
+    within(ms(10_000), "no lock is left", async {
+        while !locks.list("").await.unwrap().is_empty() {
+            sleep(ms(50)).await;
+        }
+    })
+    .await;
 }
 
 /// A store that runs for as long as some case uses it.
@@ -99,12 +118,7 @@ impl SharedStore {
             let observer = managers.c.clone();
             let case = tokio::spawn(case(managers));
             within(ms(90_000), name, case).await.unwrap();
-            within(ms(10_000), "no lock is left", async {
-                while !observer.list("").await.unwrap().is_empty() {
-                    sleep(ms(50)).await;
-                }
-            })
-            .await;
+            no_lock_is_left(&observer).await;
         });
         assert_eq!(store.leftovers(&prefix), [""; 0]);
     }

@@ -159,9 +159,9 @@ async fn readers_and_guards_are_freed_at_once_unless_a_guard_asks(Managers { a, 
     hang_up(a.lock("reader").mode(Mode::Read)).await;
     drop(hold(&a, "guard").await);
     let asks = |key| a.lock(key).on_cancel(OnCancel::Linger).acquire();
-    asks("released").await.unwrap().release().await.unwrap();
     drop(asks("dropped").await.unwrap());
     assert_eq!(lingers(&b, "dropped").await, Some(true));
+    asks("released").await.unwrap().release().await.unwrap();
     for key in ["reader", "guard", "released"] {
         assert_eq!(lingers(&b, key).await, None, "{key}");
     }
