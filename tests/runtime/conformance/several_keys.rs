@@ -76,6 +76,8 @@ async fn many_keys_in_overlapping_calls_are_all_had_or_all_given_back(managers: 
     assert!(error.is_busy() && error.key() == Some("10"), "{error}");
     freed(&c, "00").await;
     freed(&c, "19").await;
+    // That call stood in line for a moment, and must not be taken for the next.
+    in_line(&c, "10", 0).await;
 
     // While it waits, it has the keys below the busy one and none above.
     let waiter = spawn_waiter(a.lock_all(keys(0..20)));
