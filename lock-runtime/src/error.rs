@@ -33,9 +33,6 @@ pub enum LockError {
         key: String,
         /// Who had it, or was next in line for it, when last seen.
         holder: Holder,
-        /// Whether the call would have re-entered that hold, had both calls been re-entrant.
-        #[doc(hidden)]
-        is_nested: bool,
     },
     /// The store could not be reached, did not answer in time, or refused the request; or the
     /// caller's runtime was too busy to take the lock.
@@ -53,9 +50,6 @@ pub enum LockError {
         key: String,
         /// How it was lost.
         reason: LossReason,
-        /// What the message calls the store.
-        #[doc(hidden)]
-        store: &'static str,
     },
     /// The request can never succeed as written, such as a blank key or a lease out of range.
     #[non_exhaustive]
@@ -161,22 +155,13 @@ impl fmt::Display for LockError {
             write!(f, "lock {key:?}: ")?;
         }
         match self {
-            Self::Busy {
-                holder,
-                is_nested: true,
-                ..
-            } => write!(
+            Self::Busy { holder, .. } if holder.encloses_the_call() => write!(
                 f,
                 "busy, held further up this call chain by {holder}; if that function calls this \
                  one, write `reentrant = true` on both functions",
             ),
             Self::Busy { holder, .. } => write!(f, "busy, held by {holder}"),
             Self::Unavailable { cause, .. } => WithSources(&**cause).fmt(f),
-            Self::Lost {
-                reason: LossReason::Removed,
-                store,
-                ..
-            } => write!(f, "lost while in use: it was removed from {store}"),
             Self::Lost { reason, .. } => write!(f, "lost while in use: {reason}"),
             Self::Refused { reason, .. } => write!(f, "request refused: {reason}"),
             Self::Config { reason } => write!(f, "bad lock configuration: {reason}"),

@@ -26,15 +26,22 @@
 //! - [`Held`] gives a body its fencing token, and its [fence](Held::fence) for SQL.
 //! - [`testing`] is for tests with no server.
 //!
-//! A failover can forget a lock, and on Redis so can a restart or an eviction. A write that was
-//! already sent can't be recalled. Where that matters, begin the transaction with [`Held::fence`],
-//! or have the resource check [`Held::fencing_token`].
+//! # Guarantees
+//!
+//! With default options, no update is lost when a caller hangs up, when a host or the store stalls
+//! for less than half the lease, or when the store restarts or fails over. Against a longer stall or
+//! a flush, begin the transaction with [`Held::fence`], or have the resource check
+//! [`Held::fencing_token`]. `docs/guarantees.md` in the repository has every promise and limit.
+//!
+//! Waiting is fair: processes enter in the order in which they asked, and so do the tasks of one
+//! process. The exception is a key that has [lingered](OnCancel::Linger), whose newest task goes
+//! first for up to 10 s.
 //!
 //! # Features
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `postgres` | `postgres://` URLs, through tokio-postgres |
+//! | `postgres` | `postgres://` URLs, through tokio-postgres, and `tls` |
 //! | `tls` | TLS to either server, through rustls |
 //! | `metrics` | Histograms and counters, through the `metrics` crate |
 //! | `cli` | The `lockctl` binary |

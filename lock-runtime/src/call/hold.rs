@@ -176,11 +176,7 @@ impl HoldView {
         self.tickets.iter().find_map(|ticket| {
             let reason = ticket.loss(|| engine.clock.now())?;
             let key = self.name(ticket).to_owned();
-            Some(LockError::Lost {
-                key,
-                reason,
-                store: engine.store.name(),
-            })
+            Some(LockError::Lost { key, reason })
         })
     }
 
@@ -192,7 +188,6 @@ impl HoldView {
         Some(self.loss().unwrap_or_else(|| LockError::Lost {
             key: self.name(ended).to_owned(),
             reason: LossReason::Released,
-            store: engine.store.name(),
         }))
     }
 

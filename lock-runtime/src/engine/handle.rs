@@ -1,4 +1,4 @@
-//! What keeps an engine running: the inside of a manager.
+//! The inside of a `LockManager`: its engine and its settings.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -83,9 +83,9 @@ impl Handle {
     pub fn unavailable(&self, key: Option<&str>, fault: StoreError) -> LockError {
         let store = self.0.engine.store.name();
         let culprit = match (fault.delay(), self.0.engine.clock) {
-            // A store on this clock runs on the caller's runtime, and answers at once.
+            // The in-memory store answers at once, so only the runtime can have been slow.
             (Some(_), Clock::Tokio) => "the runtime was too busy to take the lock".into(),
-            // Nothing shows how long the answer lay unread in its socket.
+            // The answer may have come in time and lain unread in its socket, and we can't tell.
             (Some(Delay::LateGrant), Clock::System) => {
                 format!("{store} was slow, or the runtime too busy to take the lock")
             }

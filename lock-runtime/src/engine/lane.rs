@@ -6,31 +6,17 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::runtime::{self, Handle};
-use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::runtime::Handle;
+use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::task::JoinHandle;
 
-use super::Engine;
 use super::repoll::repoll_when_woken;
-use crate::engine::clock::Clock;
+use super::{Clock, Engine, Lanes, OpenLane};
 use crate::model::timing::HEARTBEAT;
-use crate::store::{Answer, Lane, Op, Request, Session};
+use crate::store::{Answer, Lane, Leaving, Op, Request, Session};
 
 /// Small enough that the server works on one batch while the client prepares the next.
 const BATCH: usize = 64;
-
-#[derive(Default)]
-pub(super) struct Lanes {
-    cleanup: Option<Arc<OpenLane>>,
-    renewals: Option<Arc<OpenLane>>,
-    callers: Vec<(runtime::Id, Arc<OpenLane>)>,
-    closed: bool,
-}
-
-struct OpenLane {
-    requests: UnboundedSender<Vec<Request>>,
-    session: Arc<dyn Session>,
-}
 
 impl Engine {
     /// A request that finds no lane, or dies with one, is sent again by the table's timers.
@@ -56,13 +42,13 @@ impl Engine {
         self.lane(Lane::Caller).map(|lane| lane.session.clone())
     }
 
-    /// On tokio's clock the timers run beside each runtime's lane. A caller with no runtime needs
-    /// the thread after all.
+    /// An in-memory manager runs its timers on each caller's runtime, which this starts. It starts
+    /// a thread only for a caller that has no runtime.
     pub(super) fn ensure_watchdog(self: &Arc<Self>) {
         if self.clock == Clock::Tokio {
             match Handle::try_current() {
                 Ok(_) => drop(self.lane(Lane::Caller)),
-                // With no thread to be had, the call waits until some runtime uses the manager.
+                // If no thread can be started, the call waits until some runtime uses the manager.
                 Err(_) => drop(self.ensure_watchdog_thread()),
             }
         }
@@ -99,6 +85,7 @@ impl Engine {
 
     /// Opens the watchdog's lanes, whose work is to be spawned on `runtime`.
     pub(super) fn open_watchdog_lanes(self: &Arc<Self>, runtime: &Handle) -> [JoinHandle<()>; 2] {
+        let _sessions_find_the_runtime = runtime.enter();
         let (cleanup, cleanup_work) = self.open_lane(Lane::Cleanup);
         let (renewals, renewal_work) = self.open_lane(Lane::Renewals);
         let mut lanes = self.lanes.lock();
@@ -140,7 +127,7 @@ async fn carry(
     let last_answered = AtomicUsize::new(0);
     let answer = |answers: Vec<Answer>| {
         last_answered.store(answers.len(), Ordering::Relaxed);
-        engine.answered(answers, via);
+        engine.take_answers(answers, via);
     };
     let mut in_flight = FuturesUnordered::new();
     loop {
@@ -158,18 +145,17 @@ async fn carry(
             ready.extend(more);
         }
 
-        // After a stall of this runtime, the watchdog has sent these again or given them up.
+        // This runtime has stalled for so long that the watchdog has repeated these acquires or
+        // given them up. Sent now, they could win a lock that no one wants.
         let now = engine.clock.now();
-        ready.retain_mut(|request| {
+        ready.retain(|request| {
             let is_stale = via == Lane::Caller && now >= request.sent + HEARTBEAT;
-            if is_stale && let Op::Release { successor, .. } = &mut request.op {
-                *successor = None;
-            }
             !(is_stale && matches!(request.op, Op::Acquire { .. }))
         });
-        // Brief releases go first, so that a store can serve them as one run. No release needs to
-        // follow any other request.
-        ready.sort_by_key(|request| !matches!(request.op, Op::Release { brief: true, .. }));
+        // Brief releases go first, so that a store can serve them together.
+        let is_brief =
+            |op: &Op| matches!(op, Op::Release { leaving, .. } if *leaving == Leaving::Brief);
+        ready.sort_by_key(|request| !is_brief(&request.op));
         let mut ready = ready.into_iter();
         while ready.len() > 0 {
             in_flight.push(session.execute(ready.by_ref().take(BATCH).collect(), &answer));

@@ -15,14 +15,16 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::runtime;
 use tokio::sync::Notify;
+use tokio::sync::mpsc::UnboundedSender;
 
 pub(crate) use self::clock::Clock;
 pub(crate) use self::handle::{Config, Handle};
 pub(crate) use self::table::ticket::{Failure, Ticket};
 use self::table::{Effects, KeyState, Owners, Step, Table};
-use crate::model::{BodyTimes, Holder, Moment};
-use crate::store::{Answer, ClientId, Identity, Key, Lane, Notice, Owner, Store};
+use crate::model::{BodyTimes, Holder, Moment, Standing};
+use crate::store::{Answer, ClientId, Identity, Key, Lane, Notice, Owner, Request, Session, Store};
 
 /// The most keys that are handled in one hold of the table's lock.
 const CHUNK: usize = 256;
@@ -33,14 +35,14 @@ pub(crate) struct Engine {
     pub body_times: Arc<BodyTimes>,
     identity: Identity,
     state: Mutex<State>,
-    lanes: Mutex<lane::Lanes>,
+    lanes: Mutex<Lanes>,
     /// Rung when a timer comes before the watchdog's next waking, or the engine's work is done.
     alarm: Notify,
     has_watchdog_thread: Mutex<bool>,
     /// Rung when a shutdown begins.
     closing: Notify,
     next_ticket: AtomicU64,
-    /// Unlike the process id, it can be asked with no system call.
+    /// Detects a fork. Comparing process ids would cost a system call each time.
     forks: forkguard::Guard,
 }
 
@@ -49,6 +51,19 @@ struct State {
     watchdog_wakes_at: Option<Moment>,
     /// No manager refers to the engine any more.
     abandoned: bool,
+}
+
+#[derive(Default)]
+struct Lanes {
+    cleanup: Option<Arc<OpenLane>>,
+    renewals: Option<Arc<OpenLane>>,
+    callers: Vec<(runtime::Id, Arc<OpenLane>)>,
+    closed: bool,
+}
+
+struct OpenLane {
+    requests: UnboundedSender<Vec<Request>>,
+    session: Arc<dyn Session>,
 }
 
 impl State {
@@ -111,9 +126,9 @@ impl Engine {
         }
     }
 
-    pub fn holder_of(&self, ticket: &Ticket) -> Holder {
+    pub fn holder_of(&self, ticket: &Ticket, standing: Standing) -> Holder {
         let claim = ticket.claim(Owner::NONE);
-        self.identity.holder(&claim, ticket.token())
+        self.identity.holder(&claim, ticket.token(), standing)
     }
 
     pub fn client(&self) -> ClientId {
@@ -131,15 +146,16 @@ impl Engine {
         self.update(key, Lane::Cleanup, |key_state, _| key_state.pause(until));
     }
 
+    /// Ends this process's holds of a key that it freed by force, with a request sent at `sent`.
     pub fn forced(self: &Arc<Self>, key: &Key, sent: Moment) {
         self.update(key, Lane::Cleanup, |key_state, step| {
             key_state.forced(sent, step)
         });
     }
 
-    fn answered(self: &Arc<Self>, answers: Vec<Answer>, via: Lane) {
+    fn take_answers(self: &Arc<Self>, answers: Vec<Answer>, via: Lane) {
         self.change(via, |state, now, effects| {
-            // The watchdog may have stopped, and no one would do what a late answer calls for.
+            // A late answer may call for a release, and the watchdog that would repeat it has stopped.
             if state.is_finished() {
                 return;
             }
@@ -147,19 +163,20 @@ impl Engine {
                 state
                     .table
                     .update(&request.key, now, effects, |key_state, step| {
-                        key_state.answered(&request, answer, step);
+                        key_state.take_answer(&request, answer, step);
                     });
             }
         });
     }
 
-    fn noticed(self: &Arc<Self>, notice: Notice) {
+    fn take_notice(self: &Arc<Self>, notice: Notice) {
         match notice {
             Notice::Key(key, hint) => {
                 self.change(Lane::Cleanup, |state, now, effects| {
-                    // As for a late answer.
+                    // A late notice is ignored for the same reason as a late answer.
                     if !state.is_finished() {
-                        (state.table).update(&key, now, effects, |it, step| it.hinted(hint, step));
+                        (state.table)
+                            .update(&key, now, effects, |it, step| it.take_hint(hint, step));
                     }
                 });
             }

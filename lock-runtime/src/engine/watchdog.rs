@@ -40,12 +40,15 @@ impl Engine {
         Ok(())
     }
 
-    /// Runs until the engine has nothing left to do and never will.
+    /// Runs until the manager is dropped or shut down, and its last release is done.
     pub(super) async fn run_watchdog(self: Arc<Self>) {
-        // In a task of its own, a flood of notices can't use up the timers' turn.
+        // Notices get a task of their own, so that a flood of them can't delay the timers.
         let engine = self.clone();
         let listener = tokio::spawn(async move {
-            engine.store.listen(&|notice| engine.noticed(notice)).await;
+            engine
+                .store
+                .listen(&|notice| engine.take_notice(notice))
+                .await;
         });
         self.run_timers().await;
         listener.abort();

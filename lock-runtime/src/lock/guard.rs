@@ -1,9 +1,8 @@
 //! Ownership of a hold.
 
 use std::fmt;
-use std::ops::Deref;
 
-use super::Held;
+use super::{Held, Sql};
 use crate::call::Hold;
 use crate::error::LockError;
 use crate::model::OnCancel;
@@ -13,7 +12,7 @@ use crate::store::Lane;
 ///
 /// Dropping it releases the lock in the background, from any thread, unless
 /// [`on_cancel`](crate::Lock::on_cancel) says otherwise. Nothing stops the code that holds a guard
-/// when the lock is lost: check [`Held::is_held`], or prefer [`Lock::run`](crate::Lock::run).
+/// when the lock is lost: check [`is_held`](Self::is_held), or prefer [`Lock::run`](crate::Lock::run).
 #[must_use = "dropping the guard releases the lock"]
 pub struct LockGuard {
     hold: Hold,
@@ -36,20 +35,34 @@ impl LockGuard {
         self.held.clone()
     }
 
-    // Without these two, `Deref` would let `Held`'s methods pass for a way to copy the guard.
-    #[doc(hidden)]
-    #[deprecated(note = "this gives a `Held`, which keeps nothing locked; \
-                         write `guard.held()`, or share the guard in an `Arc`")]
-    #[expect(clippy::should_implement_trait)]
-    pub fn clone(&self) -> Held {
-        self.held()
+    /// As [`Held::fencing_token`].
+    pub fn fencing_token(&self) -> u64 {
+        self.held.fencing_token()
     }
 
-    #[doc(hidden)]
-    #[deprecated(note = "this gives a `Held`, which keeps nothing locked; \
-                         write `guard.held()`, or share the guard in an `Arc`")]
-    pub fn to_owned(&self) -> Held {
-        self.held()
+    /// As [`Held::fencing_token_for`].
+    pub fn fencing_token_for(&self, key: impl AsRef<str>) -> Option<u64> {
+        self.held.fencing_token_for(key)
+    }
+
+    /// As [`Held::fence`], with the same errors.
+    pub fn fence(&self, sql: Sql) -> Result<String, LockError> {
+        self.held.fence(sql)
+    }
+
+    /// As [`Held::is_held`].
+    pub fn is_held(&self) -> bool {
+        self.held.is_held()
+    }
+
+    /// As [`Held::lost`].
+    pub fn lost(&self) -> impl Future<Output = ()> {
+        self.held.lost()
+    }
+
+    /// As [`Held::stopping`].
+    pub fn stopping(&self) -> impl Future<Output = ()> {
+        self.held.stopping()
     }
 
     /// Releases the lock, and waits for the store to confirm it, for one request timeout at most.
@@ -84,14 +97,6 @@ impl Drop for LockGuard {
             true => self.hold.cut_body(),
             false => self.hold.finish_body(),
         }
-    }
-}
-
-impl Deref for LockGuard {
-    type Target = Held;
-
-    fn deref(&self) -> &Held {
-        &self.held
     }
 }
 

@@ -40,8 +40,32 @@ pub struct LockManagerBuilder {
     credentials: Option<Provider>,
 }
 
+impl LockManager {
+    /// Connects with the default settings.
+    ///
+    /// # Errors
+    ///
+    /// As for [`LockManagerBuilder::connect`].
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future leaves nothing running.
+    pub async fn connect(url: impl AsRef<str>) -> Result<Self, LockError> {
+        Self::builder(url).connect().await
+    }
+
+    /// Starts a manager with settings of its own.
+    ///
+    /// The URL begins with `redis://`, `rediss://`, `valkey://` or `unix://`, or is
+    /// `redis+cluster://h1:p,h2:p` or `redis+sentinel://h1:p,h2:p/service`. With the feature
+    /// `postgres` it may begin with `postgres://`.
+    pub fn builder(url: impl AsRef<str>) -> LockManagerBuilder {
+        LockManagerBuilder::new(url.as_ref())
+    }
+}
+
 impl LockManagerBuilder {
-    pub(crate) fn new(url: &str) -> Self {
+    fn new(url: &str) -> Self {
         Self {
             url: url.to_owned(),
             config: Config::default(),

@@ -14,7 +14,6 @@ pub use self::ambient::set_global;
 pub use self::builder::LockManagerBuilder;
 use crate::call::Label;
 use crate::engine::{Clock, Config, Handle};
-use crate::error::LockError;
 use crate::lock::Lock;
 use crate::model::Site;
 use crate::store::memory::MemoryServer;
@@ -37,28 +36,6 @@ use crate::store::{Identity, Store};
 pub struct LockManager(pub(crate) Handle);
 
 impl LockManager {
-    /// Connects with the default settings.
-    ///
-    /// # Errors
-    ///
-    /// As for [`LockManagerBuilder::connect`].
-    ///
-    /// # Cancel safety
-    ///
-    /// Dropping the future leaves nothing running.
-    pub async fn connect(url: impl AsRef<str>) -> Result<Self, LockError> {
-        Self::builder(url).connect().await
-    }
-
-    /// Starts a manager with settings of its own.
-    ///
-    /// The URL begins with `redis://`, `rediss://`, `valkey://` or `unix://`, or is
-    /// `redis+cluster://h1:p,h2:p` or `redis+sentinel://h1:p,h2:p/service`. With the feature
-    /// `postgres` it may begin with `postgres://`.
-    pub fn builder(url: impl AsRef<str>) -> LockManagerBuilder {
-        LockManagerBuilder::new(url.as_ref())
-    }
-
     /// A manager whose locks exclude only callers of this manager: for tests and demos.
     ///
     /// It runs on the caller's runtime and clock, so it works under paused time, and a body that

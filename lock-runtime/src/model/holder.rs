@@ -49,6 +49,8 @@ pub(crate) struct Process {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Standing {
     Active,
+    /// It is active further up the asker's call chain, which `reentrant = true` would have entered.
+    Enclosing,
     /// The key is kept for its `min_hold`, or left to expire by its `on_cancel`.
     Kept,
     Lingering,
@@ -70,6 +72,10 @@ impl Holder {
     /// Whether nothing shows the key to be a lock at all.
     pub(crate) fn is_unknown(&self) -> bool {
         *self.0 == Who::Unknown
+    }
+
+    pub(crate) fn encloses_the_call(&self) -> bool {
+        (self.process()).is_some_and(|process| process.standing == Standing::Enclosing)
     }
 
     fn process(&self) -> Option<&Process> {
@@ -107,7 +113,8 @@ impl Holder {
     /// Whether it has ended, and the key only [lingers](Self::is_lingering), is kept for the rest
     /// of its `min_hold`, or is left to [expire](crate::OnCancel::Expire).
     pub fn has_ended(&self) -> bool {
-        (self.process()).is_some_and(|process| process.standing != Standing::Active)
+        (self.process())
+            .is_some_and(|process| matches!(process.standing, Standing::Kept | Standing::Lingering))
     }
 
     /// Whether its body was cut short, and the key [lingers](crate::OnCancel::Linger) in case a
@@ -164,7 +171,7 @@ impl fmt::Display for Process {
             write!(f, ", note {note:?}")?;
         }
         f.write_str(match self.standing {
-            Standing::Active => "",
+            Standing::Active | Standing::Enclosing => "",
             Standing::Kept => {
                 ", which has ended; the key is kept for its minimum hold, or left to expire"
             }

@@ -84,22 +84,22 @@ pub const OFFER_DOUBLINGS: u8 = 6;
 /// How long a lost grant waits for its bodies to be dropped before the next caller gets a try.
 pub const WIND_DOWN: Duration = ms(50);
 
-// Other libraries get in only when the key vanishes, which a chain of hand-overs prevents. So a
-// chain is broken at some age, and our processes then stay away for a pause.
+// Other libraries get in only when the key vanishes, which a streak of hand-overs prevents. So a
+// streak is broken at some age, and our processes then stay away for a pause.
 
 /// Where another library is seen to wait. We win the key back from it only a few times a second,
-/// so a shorter chain starves us; its turns are longer than ours, so a shorter pause starves it.
-pub const COURTEOUS_CHAIN: Duration = ms(150);
+/// so a shorter streak starves us; its turns are longer than ours, so a shorter pause starves it.
+pub const COURTEOUS_STREAK: Duration = ms(150);
 pub const COURTEOUS_PAUSE: Duration = ms(100);
 /// Where none is seen.
-pub const BLIND_CHAIN: Duration = ms(2000);
+pub const BLIND_STREAK: Duration = ms(2000);
 pub const BLIND_PAUSE: Duration = ms(5);
 /// The others come back this much later than the first in line, so that it stays first.
 pub const HEAD_START: Duration = ms(2);
-/// Breaking a chain costs a notice and a request for each waiter. So the chain of a line that is
-/// longer than this lasts at least `CHAIN_PER_WAITER` for each.
+/// Breaking a streak costs a notice and a request for each waiter. So the streak of a line that is
+/// longer than this lasts at least `STREAK_PER_WAITER` for each.
 pub const CROWD: usize = 256;
-pub const CHAIN_PER_WAITER: Duration = ms(10);
+pub const STREAK_PER_WAITER: Duration = ms(10);
 
 // Rust 1.88 overlooks the uses in the assertions below.
 #[allow(dead_code)]
@@ -113,6 +113,6 @@ const _: () = assert!(fits(HEARTBEAT.saturating_mul(2), WAITER_LIFE));
 const _: () = assert!(fits(ms(2000 / REQUESTS_PER_SECOND as u64), HEARTBEAT));
 // A lease that is handed over is not yet due for renewal.
 const _: () = assert!(fits(WAITER_LIFE.saturating_mul(3), HANDED_LEASE[0]));
-// A pause is over before the next heartbeat, and a turn before a chain.
+// A pause is over before the next heartbeat, and a turn before a streak.
 const _: () = assert!(fits(COURTEOUS_PAUSE.saturating_add(HEAD_START), HEARTBEAT));
-const _: () = assert!(fits(TURN_TIME, COURTEOUS_CHAIN));
+const _: () = assert!(fits(TURN_TIME, COURTEOUS_STREAK));

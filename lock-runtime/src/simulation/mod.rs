@@ -5,23 +5,25 @@
 mod ledger;
 mod network;
 mod referee;
+mod server;
+pub(crate) mod table;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::future::join_all;
 use lock_testkit::each_seed;
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use self::network::{Network, Traffic};
+use self::network::Network;
 use self::referee::{EXPIRING, EXPIRING_LEASE, JOB, JOB_MIN_HOLD, Referee};
-use crate::engine::{Clock, Config};
+use self::server::Server;
 use crate::model::Access;
 use crate::model::timing::{FIRST_LINGER, HANDED_LEASE};
-use crate::store::memory::MemoryServer;
 use crate::store::record::Neighbours;
-use crate::store::{Answer, Request, StoreError};
 use crate::{Held, LockError, LockManager, LossReason, Mode, OnCancel};
 
 const STORM: Duration = ms(8000);
@@ -37,9 +39,23 @@ fn in_paused_time<F: Future>(work: F) -> F::Output {
     runtime.block_on(work)
 }
 
-fn all_fail(batch: &[Request], fault: &StoreError) -> Vec<Answer> {
-    let failed = |request: &Request| (request.clone(), Err(fault.clone()));
-    batch.iter().map(failed).collect()
+/// How often each thing happened, in all the seeds.
+type Tally = Arc<Mutex<BTreeMap<&'static str, usize>>>;
+
+fn count(tally: &Tally, what: &'static str) {
+    *tally.lock().entry(what).or_default() += 1;
+}
+
+/// Shows that the faults met what they are meant for. A run of chosen seeds needn't meet everything.
+fn assert_met(tally: &Tally, wanted: &[&str]) {
+    let tally = tally.lock();
+    println!("{tally:?}");
+    let on_rows = ["failed edits", "edits of a changed row"];
+    let has_met = wanted
+        .iter()
+        .chain(&on_rows)
+        .all(|it| tally.contains_key(it));
+    assert!(has_met || std::env::var_os("SIMULATION_SEEDS").is_some());
 }
 
 fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
@@ -48,46 +64,39 @@ fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
 
 #[test]
 fn promises_hold_under_random_faults() {
-    let (mut bodies, mut losses) = (0, 0);
-    let mut traffic = Traffic::default();
-    each_seed("SIMULATION_SEEDS", 0..100, |seed| {
-        let tally = in_paused_time(simulate(seed, &mut traffic));
-        (bodies, losses) = (bodies + tally.0, losses + tally.1);
+    let tally = Tally::default();
+    each_seed("SIMULATION_SEEDS", 0..150, |seed| {
+        in_paused_time(simulate(seed, &tally))
     });
-    println!("{bodies} bodies, {losses} of them lost to faults; {traffic:?}");
-    // A run of one seed, to look at its failure, needn't meet everything.
-    if std::env::var_os("SIMULATION_SEEDS").is_none() {
-        let met = [
-            bodies,
-            losses,
-            traffic.hand_overs,
-            traffic.stalled_hand_overs,
-            traffic.pauses,
-        ];
-        assert!(!met.contains(&0));
-    }
+    let wanted = [
+        "bodies",
+        "lost bodies",
+        "hand-overs",
+        "stalled hand-overs",
+        "pauses",
+    ];
+    assert_met(&tally, &wanted);
 }
 
-async fn simulate(seed: u64, traffic: &mut Traffic) -> (usize, usize) {
+async fn simulate(seed: u64, tally: &Tally) {
     let mut random = Rng::with_seed(seed);
     // With no faults, more must hold: nothing is unavailable, and nothing waits for an expiry.
     let calm = seed.is_multiple_of(4);
-    let server = MemoryServer::new();
+    let server = Server::new(seed, tally);
     let neighbours = [Neighbours::None, Neighbours::Possible, Neighbours::Waiting];
-    server.set_neighbours(neighbours[random.usize(..3)]);
-    let referee = Arc::new(Referee::new(server.now()));
+    server.memory.set_neighbours(neighbours[random.usize(..3)]);
+    let referee = Arc::new(Referee::new(server.memory.now()));
     let storm_ends = Instant::now() + STORM;
 
-    let (mut processes, mut networks) = (Vec::new(), Vec::new());
+    let mut processes = Vec::new();
     for _ in 0..random.usize(2..5) {
-        let (store, identity) = server.connect();
-        let network = Network::new(store, random.fork(), if calm { ms(0) } else { STORM });
-        networks.push(network.clone());
-        let locks = LockManager::new(network, identity, Clock::Tokio, Config::default());
+        let storm = if calm { ms(0) } else { STORM };
+        let locks = server.manager(Network::new(random.fork(), storm, tally));
         let callers = (0..random.usize(1..5)).map(|_| Caller {
             locks: locks.clone(),
             referee: referee.clone(),
             random: random.fork(),
+            tally: tally.clone(),
             calm,
         });
         let tasks: Vec<_> = callers.map(|c| tokio::spawn(c.run(storm_ends))).collect();
@@ -96,11 +105,7 @@ async fn simulate(seed: u64, traffic: &mut Traffic) -> (usize, usize) {
 
     let tasks = processes.iter_mut().flat_map(|(_, tasks)| tasks);
     let finished = timeout(ms(120_000), join_all(tasks)).await;
-    let losses = finished
-        .expect("a call hangs")
-        .into_iter()
-        .map(Result::unwrap);
-    let losses = losses.sum();
+    (finished.expect("a call hangs").into_iter()).for_each(Result::unwrap);
 
     // A request that ran after we gave up on it may keep a key for one lease.
     sleep(if calm {
@@ -112,7 +117,7 @@ async fn simulate(seed: u64, traffic: &mut Traffic) -> (usize, usize) {
     for (locks, _) in &processes {
         assert_eq!(locks.engine().keys_in_use(), Vec::<Arc<str>>::new());
     }
-    let left = LockManager::on_memory(&server).list("").await.unwrap();
+    let left = processes[0].0.list("").await.unwrap();
     assert!(left.is_empty(), "{left:?}");
 
     referee.check_promises();
@@ -128,23 +133,19 @@ async fn simulate(seed: u64, traffic: &mut Traffic) -> (usize, usize) {
         .await
         .into_iter()
         .for_each(Result::unwrap);
-    networks
-        .iter()
-        .for_each(|it| traffic.add(&it.traffic.lock()));
-    (referee.bodies(), losses)
+    *tally.lock().entry("bodies").or_default() += referee.bodies();
 }
 
 struct Caller {
     locks: LockManager,
     referee: Arc<Referee>,
     random: Rng,
+    tally: Tally,
     calm: bool,
 }
 
 impl Caller {
-    /// Returns how many of its holds were lost to a fault.
-    async fn run(mut self, storm_ends: Instant) -> usize {
-        let mut losses = 0;
+    async fn run(mut self, storm_ends: Instant) {
         while Instant::now() < storm_ends {
             let patience = self.pick(&[0, 2, 40, 700, 60_000, 60_000, 60_000, 60_000]);
             match timeout(ms(patience), self.call()).await {
@@ -152,13 +153,14 @@ impl Caller {
                 Ok(Err(LockError::Lost { reason, .. })) => {
                     let by_choice = matches!(reason, LossReason::LeaseEnded | LossReason::MaxHold);
                     assert!(by_choice || !self.calm, "{reason}");
-                    losses += usize::from(!by_choice);
+                    if !by_choice {
+                        count(&self.tally, "lost bodies");
+                    }
                 }
                 Ok(Err(error)) => assert!(error.is_unavailable() && !self.calm, "{error}"),
             }
             sleep(ms(self.pick(&[0, 0, 1, 30]))).await;
         }
-        losses
     }
 
     async fn call(&mut self) -> Result<(), LockError> {

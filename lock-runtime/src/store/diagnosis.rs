@@ -3,6 +3,8 @@
 // Public only for `lockctl`, through the hidden module.
 #![allow(missing_docs)]
 
+use std::time::{Duration, Instant};
+
 use super::StoreError;
 use crate::error::LockError;
 
@@ -34,6 +36,37 @@ impl Verdict {
             seen,
         }
     }
+}
+
+/// The finding for a server that gave no answer.
+pub(super) fn unreachable(fault: StoreError) -> Finding {
+    Verdict::Broken("Check the server and the network to it.").on(fault.in_full())
+}
+
+pub(super) async fn latency<F: Future<Output = Result<(), StoreError>>>(
+    ping: impl Fn() -> F,
+) -> Finding {
+    const PINGS: usize = 21;
+    const SLOW: Duration = Duration::from_millis(10);
+    let mut times = Vec::new();
+    for _ in 0..PINGS {
+        let sent = Instant::now();
+        match ping().await {
+            Ok(()) => times.push(sent.elapsed()),
+            Err(fault) => return unreachable(fault),
+        }
+    }
+    times.sort_unstable();
+    let (median, worst) = (times[PINGS / 2], times[PINGS - 1]);
+    let verdict = match median < SLOW {
+        true => Verdict::Fine,
+        false => Verdict::Warning(
+            "A lock costs two round trips. Move the server nearer, and keep leases far above the worst.",
+        ),
+    };
+    verdict.on(format!(
+        "median {median:.1?}, worst {worst:.1?} of {PINGS} round trips"
+    ))
 }
 
 /// Whether `text` is meant as a store's address, and so may hold a password.

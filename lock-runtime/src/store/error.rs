@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::error::WithSources;
 
@@ -25,6 +26,9 @@ struct Detail {
 pub(crate) enum ErrorKind {
     /// It may pass by itself, as a timeout or a failover does. Waiters keep trying.
     Transient,
+    /// A transient fault after which the connection is of no use. A new one may work at once.
+    #[cfg(any(test, feature = "postgres"))]
+    Disconnected,
     /// A refusal, such as a wrong password. Waiters are told at once.
     Rejected,
     /// A refusal of this key alone.
@@ -58,6 +62,13 @@ impl StoreError {
 
     pub fn transient(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Transient, message)
+    }
+
+    pub fn timed_out(address: &impl fmt::Display, timeout: Duration) -> Self {
+        let timeout = humantime::format_duration(timeout);
+        Self::transient(format_args!(
+            "timed out: no answer from {address} within {timeout}"
+        ))
     }
 
     pub fn delayed(delay: Delay, message: impl fmt::Display) -> Self {
@@ -107,7 +118,13 @@ impl StoreError {
     }
 
     pub fn is_transient(&self) -> bool {
-        self.kind == ErrorKind::Transient
+        use ErrorKind::{ForbiddenCommand, ForbiddenKey, Rejected};
+        !matches!(self.kind, Rejected | ForbiddenKey | ForbiddenCommand)
+    }
+
+    #[cfg(any(test, feature = "postgres"))]
+    pub fn is_disconnection(&self) -> bool {
+        self.kind == ErrorKind::Disconnected
     }
 
     /// Whether the user lacks a permission.

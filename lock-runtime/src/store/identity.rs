@@ -32,7 +32,7 @@ impl Identity {
     }
 
     /// `since` is on the store's clock, in microseconds, as tokens and places are.
-    pub fn holder(&self, claim: &Claim, since: u64) -> Holder {
+    pub fn holder(&self, claim: &Claim, since: u64, standing: Standing) -> Holder {
         Holder::ours(Process {
             host: self.host.clone(),
             pid: self.pid,
@@ -40,7 +40,7 @@ impl Identity {
             note: claim.note.clone(),
             access: claim.access,
             since: SystemTime::UNIX_EPOCH + Duration::from_micros(since),
-            standing: Standing::Active,
+            standing,
         })
     }
 }

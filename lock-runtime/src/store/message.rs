@@ -15,11 +15,11 @@ pub(crate) type Key = Arc<str>;
 pub(crate) struct Owner(pub u64);
 
 impl Owner {
-    /// No manager uses it.
+    /// Stands in where a request has no owner. No manager makes this number.
     pub const NONE: Self = Self(0);
 }
 
-/// Counts the requests of one waiter, so that a hand-over can name the one that it rests on.
+/// Numbers the requests of one waiter. A hand-over names the request that its lease counts from.
 pub(crate) type RequestNumber = u32;
 
 /// A place in the line between processes: the store's time of joining, in microseconds.
@@ -71,13 +71,22 @@ impl Keep {
     }
 }
 
-/// The claim that a process puts in line as it releases.
-#[derive(Debug, Clone)]
-pub(crate) struct Successor {
-    pub claim: Claim,
-    pub line: InLine,
-    /// Given if it may win the lock in this very request, for this long.
-    pub ttl: Option<Duration>,
+/// How an owner leaves a key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Leaving {
+    /// It had the key alone for less than `COURTEOUS_STREAK`, and keeps nothing. No rule depends on
+    /// such an entry, so a store may remove it unread.
+    Brief,
+    Keeping(Keep),
+}
+
+impl Leaving {
+    pub fn keep(self) -> Keep {
+        match self {
+            Self::Brief => Keep::default(),
+            Self::Keeping(keep) => keep,
+        }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -86,8 +95,8 @@ pub(crate) struct Request {
     pub op: Op,
     /// When it was queued. A lease counts from here.
     pub sent: Moment,
-    /// Set where the manager will send it again soon. A connection that stays silent this long
-    /// must take no new requests, though its reply is still awaited.
+    /// How long the manager waits for the answer before it sends the request again, if it does.
+    /// A store can use that time to find a silent connection before the repeat comes.
     pub patience: Option<Duration>,
 }
 
@@ -106,14 +115,10 @@ pub(crate) enum Op {
         ttl: Duration,
         token: u64,
     },
-    /// Ends the owner's hold or its place in line, and puts `successor` in line in the same step.
+    /// Ends the owner's hold or its place in line.
     Release {
         owner: Owner,
-        keep: Keep,
-        successor: Option<Box<Successor>>,
-        /// The owner had the key alone for less than `COURTEOUS_CHAIN`, and there is nothing to
-        /// keep and no successor. A store may remove such an entry unread.
-        brief: bool,
+        leaving: Leaving,
     },
     Inspect,
     ForceRelease,
@@ -132,7 +137,9 @@ pub(crate) enum Reply {
     Released {
         /// Whether the owner was there. True if in doubt, as when the request was sent twice.
         found: bool,
-        next: Next,
+        /// Set if the line was dissolved to let other libraries in. The process must not ask for
+        /// the key for this long.
+        pause: Option<Duration>,
     },
     Inspected(Option<LockInfo>),
     Forced(Forced),
@@ -147,19 +154,6 @@ pub(crate) struct Blocked {
     pub expires_in: Option<Duration>,
 }
 
-/// What the releasing process should do about the key now.
-#[derive(Debug, Clone)]
-pub(crate) enum Next {
-    /// Ask whenever it likes: it named no successor, or its successor is admitted.
-    Ask,
-    /// Its successor has won the lock.
-    Granted { token: u64 },
-    /// Its successor is in line.
-    Wait(Blocked),
-    /// The line was dissolved to let other clients in. Stay away this long.
-    Pause(Duration),
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Forced {
     Freed,
@@ -170,7 +164,7 @@ pub(crate) enum Forced {
 
 pub(crate) type Answer = (Request, Result<Reply, StoreError>);
 
-/// A hint from the store. Any of them may be lost, late or repeated.
+/// A message that the store sends unasked. It may be lost, late or repeated.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Notice {
     Key(Key, Hint),
@@ -195,7 +189,7 @@ pub(crate) enum Hint {
 }
 
 impl Hint {
-    /// What is left of a hint from a server whose word no longer counts.
+    /// Turns a hand-over into a call to ask, for a notice that can't be trusted to grant a lock.
     pub fn without_grant(self) -> Self {
         match self {
             Self::Granted { owner, .. } => Self::Admitted(owner),

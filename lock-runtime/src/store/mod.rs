@@ -1,7 +1,8 @@
 //! Where locks live, and what every store must do.
 //!
-//! - **The rules.** Each operation acts on one key, atomically, as `record` defines it. The
-//!   requests of one batch for one key run in their order.
+//! - **The rules.** Each operation acts on one key, atomically, as `record` defines it. Requests
+//!   may run in any order. A store should keep the order of one batch's requests for one key, but
+//!   only a place in line depends on that.
 //! - **Time.** An entry lasts at least its time to live from when the request was sent. Only the
 //!   store's own clock decides when it has expired.
 //! - **Tokens.** A grant's token is the store's time in microseconds since 1970, read once the key
@@ -15,14 +16,17 @@ mod credentials;
 #[cfg(feature = "cli")]
 pub(crate) mod diagnosis;
 mod error;
-mod grace;
 mod identity;
+mod link;
 pub(crate) mod memory;
 mod message;
+mod open;
 #[cfg(feature = "postgres")]
 mod postgres;
 pub(crate) mod record;
 mod redis;
+#[cfg(any(test, feature = "postgres"))]
+pub(crate) mod rows;
 mod settings;
 mod tls;
 
@@ -33,25 +37,15 @@ use async_trait::async_trait;
 pub use self::credentials::Credentials;
 pub(crate) use self::credentials::Provider;
 pub(crate) use self::error::{Delay, ErrorKind, StoreError};
-pub(crate) use self::grace::GracePeriod;
 pub(crate) use self::identity::{ClientId, Identity};
-pub(crate) use self::message::*;
-pub(crate) use self::settings::Settings;
-pub(crate) use self::tls::TlsSettings;
-
-/// The store that the URL names. It checks only the URL and the settings, and needs no runtime.
-pub(crate) fn open(settings: Settings, identity: Identity) -> Result<Arc<dyn Store>, String> {
-    let scheme = settings.url.trim().split_once("://").unwrap_or_default().0;
-    match scheme.to_ascii_lowercase().as_str() {
-        #[cfg(feature = "postgres")]
-        "postgres" | "postgresql" => Ok(postgres::PostgresStore::open(settings, identity)?),
-        #[cfg(not(feature = "postgres"))]
-        "postgres" | "postgresql" => {
-            Err("a PostgreSQL URL needs the `postgres` feature of lock-runtime".into())
-        }
-        _ => Ok(redis::RedisStore::open(settings, identity)?),
-    }
-}
+#[cfg(test)]
+pub(crate) use self::link::GracePeriod;
+pub(crate) use self::message::{
+    Answer, Blocked, Claim, Forced, HandOver, Hint, InLine, Keep, Key, Leaving, Notice, Op, Owner,
+    Place, Reply, Request, RequestNumber,
+};
+pub(crate) use self::open::open;
+pub(crate) use self::settings::{Settings, TlsSettings};
 
 /// One manager's access to the locks.
 #[async_trait]
@@ -65,13 +59,13 @@ pub(crate) trait Store: Send + Sync {
         Ok(())
     }
 
-    /// Whether a notice may grant a lock. Not where a grant needs more than the release's write,
-    /// nor where the store can't tell that a waiter's process is alive.
+    /// Whether a release may hand the lock to a waiter. It may not if a grant must wait for
+    /// replicas, or if the store can't tell that the waiter's process is alive.
     fn hands_over(&self) -> bool {
         true
     }
 
-    /// Opens the session of one lane. It is used on one tokio runtime, but may be made outside it.
+    /// Opens the session of one lane, inside the tokio runtime that will use it.
     fn session(self: Arc<Self>, lane: Lane) -> Arc<dyn Session>;
 
     /// Delivers notices until dropped, reconnecting as needed. The watchdog runs it.

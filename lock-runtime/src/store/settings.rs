@@ -2,7 +2,16 @@
 
 use std::time::Duration;
 
-use super::{Provider, TlsSettings};
+use super::Provider;
+
+/// PEM text, as the builder was given it.
+#[derive(Default, Clone)]
+#[cfg_attr(not(feature = "tls"), expect(dead_code))]
+pub(crate) struct TlsSettings {
+    pub ca: Option<Vec<u8>>,
+    /// A certificate chain and its key.
+    pub identity: Option<(Vec<u8>, Vec<u8>)>,
+}
 
 pub(crate) struct Settings {
     pub url: String,

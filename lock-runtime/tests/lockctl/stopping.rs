@@ -57,7 +57,7 @@ fn a_forced_release_stops_the_command_and_its_children() {
     let redis = Redis::start();
     let running = Running::start(&redis, &[], FAMILY);
     ask(&redis.url(), &["release", "job", "--yes"]).success();
-    running.all_end().fails(70, "removed from Redis");
+    running.all_end().fails(70, "removed from the store");
 }
 
 #[test]

@@ -168,7 +168,7 @@ async fn stopping_waits_for_a_shutdown_or_the_end_of_the_hold(Managers { a, b, .
     lost.stopping().await;
     drop(lost);
 
-    for held in [&*kept, &skipped] {
+    for held in [&kept.held(), &skipped] {
         assert!(timeout(ms(50), held.stopping()).await.is_err());
     }
     tokio::join!(a.shutdown(3 * LONG), skipped.stopping(), async move {

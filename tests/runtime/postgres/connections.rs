@@ -31,12 +31,19 @@ async fn no_hold_is_granted_while_renewals_cannot_connect() {
     let postgres = Postgres::start();
     postgres.query("CREATE ROLE app LOGIN; GRANT CREATE ON SCHEMA public TO app");
     let locks = patient(&url_as(&postgres, "app")).await;
-    take_and_free(&locks, "k").await;
+    // Only the caller's connection sends a free lock's release, so that shows which one it is.
+    let mut callers = String::new();
+    eventually("the caller's connection is known", async || {
+        take_and_free(&locks, "k").await;
+        callers = postgres.query(&format!(
+            "SELECT pid FROM {OURS} AND query LIKE '%sole_owner = ANY%'"
+        ));
+        callers.parse::<u32>().is_ok()
+    })
+    .await;
     postgres.query("ALTER ROLE app CONNECTION LIMIT 1");
-    // The caller's connection is dialled last, so it is the one that stays.
     postgres.query(&format!(
-        "SELECT pg_terminate_backend(pid) FROM {OURS} \
-         AND backend_start < (SELECT max(backend_start) FROM {OURS})"
+        "SELECT pg_terminate_backend(pid) FROM {OURS} AND pid <> {callers}"
     ));
     let has_noticed = async || postgres.log().matches("too many connections").count() >= 2;
     eventually("the manager dials again", has_noticed).await;
@@ -91,7 +98,7 @@ async fn a_hold_outlasts_the_loss_of_the_renewals_connection() {
     postgres.query("CREATE ROLE app LOGIN; GRANT CREATE ON SCHEMA public TO app");
     let locks = patient(&url_as(&postgres, "app")).await;
     let guard = locks.lock("k").lease(ms(3000)).acquire().await.unwrap();
-    let renewing = format!("{OURS} AND query LIKE '%UPDATE%SET version%'");
+    let renewing = format!("{OURS} AND query LIKE '%edit AS MATERIALIZED%'");
     postgres.query("ALTER ROLE app NOLOGIN");
     let end_it = async || {
         let ended = postgres.query(&format!("SELECT pg_terminate_backend(pid) FROM {renewing}"));

@@ -1,6 +1,3 @@
-// This is a warning, which only an error lets the test record.
-#![deny(deprecated)]
-
 use lock_runtime::{Held, LockError, distributed_lock};
 
 #[distributed_lock(key = "outer")]

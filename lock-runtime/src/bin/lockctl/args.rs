@@ -7,6 +7,7 @@ use lock_runtime::__private::diagnosis::is_url;
 
 use crate::Failure;
 use crate::duration::duration;
+use crate::text::key;
 
 /// See and operate the distributed locks in Redis or PostgreSQL.
 #[derive(Parser)]
@@ -105,14 +106,6 @@ fn without_urls(mut explanation: String) -> String {
         }
     }
     explanation
-}
-
-/// Taken as a key, a misplaced URL would be printed, password and all.
-pub(super) fn key(text: &str) -> Result<String, &'static str> {
-    match is_url(text) {
-        true => Err("a server's URL goes in REDIS_URL or --url"),
-        false => Ok(text.to_owned()),
-    }
 }
 
 #[cfg(feature = "tls")]

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use crate::print::escaped;
+use crate::text::escaped;
 use lock_runtime::LockError;
 
 const OTHER: u8 = 1;

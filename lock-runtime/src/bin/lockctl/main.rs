@@ -7,6 +7,7 @@ mod failure;
 mod print;
 #[cfg(unix)]
 mod run;
+mod text;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -79,7 +80,7 @@ async fn release(
     confirmed: bool,
 ) -> Result<(), Failure> {
     let had_holder = (confirmed || confirm(locks, key).await?) && locks.force_release(key).await?;
-    let key = print::escaped(key);
+    let key = text::escaped(key);
     match had_holder {
         true => print::line(format_args!("{key}: released")),
         false => print::nothing_found(format_args!("{key}: not held"), prefix),
@@ -98,7 +99,7 @@ async fn confirm(locks: &LockManager, key: &str) -> Result<bool, Failure> {
     }
     let mut prompt = io::stderr();
     for holder in &shown {
-        writeln!(prompt, "{} is held by {holder}", print::escaped(key))?;
+        writeln!(prompt, "{} is held by {holder}", text::escaped(key))?;
     }
     let risk = match shown.iter().all(Holder::has_ended) {
         true if shown.iter().any(Holder::is_lingering) => {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::Failure;
+use crate::text::{escaped, is_command};
 use lock_runtime::{Holder, LockInfo, Mode};
 
 /// Prints a line. A reader that has seen enough, such as `head`, is no failure.
@@ -27,22 +28,6 @@ pub(super) fn nothing_found(text: impl Display, prefix: &str) -> Result<(), Fail
         "" => line(text),
         _ => line(format_args!("{text} (under the prefix {prefix:?})")),
     }
-}
-
-/// Whether a terminal would act on it: a control character, or one that reorders or breaks lines.
-fn is_command(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-pub(super) fn escaped(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        match is_command(c) {
-            true => safe.extend(c.escape_default()),
-            false => safe.push(c),
-        }
-    }
-    safe
 }
 
 pub(super) fn list(

@@ -6,7 +6,6 @@ mod together;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::reentry::check_strength;
 use super::blocking::block_on;
 use super::hold::PerKey;
 use super::key_use::KeyUse;
@@ -67,7 +66,7 @@ struct Acquisition<'a> {
     had_late_try: bool,
     had_grace: bool,
     /// The most keys to ask for at once.
-    round: usize,
+    most_at_once: usize,
     uses: PerKey<KeyUse>,
 }
 
@@ -119,7 +118,7 @@ async fn acquire_as(caller: Caller, spec: &mut Spec, reentry: Reentry) -> Result
         restarted_at: None,
         had_late_try: false,
         had_grace: false,
-        round: usize::MAX,
+        most_at_once: usize::MAX,
         uses: PerKey::with_capacity(spec.keys.len()),
     };
 
@@ -150,7 +149,7 @@ impl Acquisition<'_> {
                 continue;
             };
             self.check_reentry_is_not_barred()?;
-            if let count @ 2.. = self.next_round() {
+            if let count @ 2.. = self.next_group() {
                 // Boxed, like `re_enter`, because it would enlarge every locked function's future.
                 Box::pin(self.take_together(count)).await?;
                 continue;
@@ -242,11 +241,7 @@ impl Acquisition<'_> {
                 self.start_again();
                 return Ok(());
             }
-            Failure::Busy(holder) => LockError::Busy {
-                key,
-                holder,
-                is_nested: false,
-            },
+            Failure::Busy(holder) => LockError::Busy { key, holder },
             Failure::Unavailable(cause) => self.manager.unavailable(Some(name), cause),
             Failure::ShutDown => LockError::ShutDown { key: Some(key) },
             Failure::PermitsDiffer(permits) => LockError::refused(
@@ -299,6 +294,19 @@ impl Acquisition<'_> {
     fn now(&self) -> Moment {
         self.manager.engine().clock.now()
     }
+}
+
+fn check_strength(name: &str, outer: Access, inner: Access) -> Result<(), LockError> {
+    if outer == Access::Write || outer == inner {
+        return Ok(());
+    }
+    let reason = format!(
+        "this call has {}, but the call chain already holds the key with {}, and would wait for \
+         itself; a shared hold can't be upgraded, so take the write lock in the outer call",
+        describe(inner),
+        describe(outer),
+    );
+    Err(LockError::refused(Some(name), reason))
 }
 
 fn describe(access: Access) -> String {

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Acquisition, Caller, Reentry, describe};
+use super::{Acquisition, Caller, Reentry};
 use crate::call::blocking::block_until;
 use crate::call::key_use::KeyUse;
 use crate::call::{chain, sleep};
 use crate::engine::Failure;
 use crate::error::LockError;
-use crate::model::{Access, Moment};
+use crate::model::{Moment, Standing};
 use crate::store::Key;
 
 impl Acquisition<'_> {
@@ -25,11 +25,14 @@ impl Acquisition<'_> {
                     .is_ok()
                 && outer.ticket.is_held(self.now())
         };
+        let standing = match self.reentry {
+            Reentry::Allowed => Standing::Enclosing,
+            Reentry::Never | Reentry::Barred => Standing::Active,
+        };
         chain::find(self.manager, is_barred).map_or(Ok(()), |outer| {
             Err(LockError::Busy {
                 key: outer.ticket.key[prefix_len..].to_owned(),
-                holder: self.manager.engine().holder_of(&outer.ticket),
-                is_nested: self.reentry == Reentry::Allowed,
+                holder: self.manager.engine().holder_of(&outer.ticket, standing),
             })
         })
     }
@@ -50,7 +53,7 @@ impl Acquisition<'_> {
             // No longer than `wait`: the call ahead may be one that this very thread has to poll.
             Caller::Blocking => self.wait_until,
         };
-        let busy = || Failure::Busy(self.manager.engine().holder_of(&ticket));
+        let busy = || Failure::Busy(self.manager.engine().holder_of(&ticket, Standing::Active));
         let entry = async {
             tokio::select! {
                 biased;
@@ -93,17 +96,4 @@ impl Acquisition<'_> {
             Caller::Blocking => Ok(block_until(Some(Moment::now() + limit), work)),
         }
     }
-}
-
-pub(super) fn check_strength(name: &str, outer: Access, inner: Access) -> Result<(), LockError> {
-    if outer == Access::Write || outer == inner {
-        return Ok(());
-    }
-    let reason = format!(
-        "this call has {}, but the call chain already holds the key with {}, and would wait for \
-         itself; a shared hold can't be upgraded, so take the write lock in the outer call",
-        describe(inner),
-        describe(outer),
-    );
-    Err(LockError::refused(Some(name), reason))
 }

@@ -12,7 +12,7 @@ use crate::error::LockError;
 /// So few keys are taken one by one. Probing them would save little, and may make a key look busy
 /// to others when the call then gives it back.
 const FEW_KEYS: usize = 3;
-/// After a busy key, each round asks for this many times as many keys as the last.
+/// After a busy key, each group has this many times as many keys as the last.
 const GROWTH: usize = 8;
 /// A rival's probe that was in our way is given back within a round trip. A call whose wait is
 /// over waits for two, and a little more, within these limits. Otherwise two calls could each make
@@ -20,15 +20,19 @@ const GROWTH: usize = 8;
 const GRACE: [Duration; 2] = [Duration::from_millis(5), Duration::from_millis(50)];
 
 impl Acquisition<'_> {
-    /// How many of the next keys to ask for in this round.
-    pub(super) fn next_round(&mut self) -> usize {
+    /// How many of the next keys to ask for at once.
+    pub(super) fn next_group(&mut self) -> usize {
         let missing = &self.spec.keys[self.uses.len()..];
         if missing.len() <= FEW_KEYS {
             return 1;
         }
         let is_new = |name: &&String| self.outer_use(&self.manager.full_key(name)).is_none();
-        let count = missing.iter().take(self.round).take_while(is_new).count();
-        self.round = self.round.saturating_mul(GROWTH);
+        let count = missing
+            .iter()
+            .take(self.most_at_once)
+            .take_while(is_new)
+            .count();
+        self.most_at_once = self.most_at_once.saturating_mul(GROWTH);
         count
     }
 
@@ -55,7 +59,7 @@ impl Acquisition<'_> {
         }) else {
             return Ok(());
         };
-        self.round = 1;
+        self.most_at_once = 1;
         let grace = (self.now() - began) * 2 + GRACE[0];
         let via = self.caller.lane();
         self.uses.drain(index + 1..).for_each(|it| it.close(via));

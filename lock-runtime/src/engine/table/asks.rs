@@ -1,7 +1,8 @@
-//! A key's requests that may yet win it.
+//! Counts a key's unanswered acquires.
 //!
-//! One of them can run after its owner's release, as when it was sent twice. Only its answer then
-//! leads to another release, so the key is remembered until that comes, and a shutdown waits.
+//! An acquire that was sent twice can win the key after its owner's release. We learn that from its
+//! answer, and then release again. So the table keeps the key, and a shutdown waits, until every
+//! answer has come.
 
 use std::time::Duration;
 
@@ -11,33 +12,25 @@ use crate::store::{Op, Request};
 #[derive(Default)]
 pub(super) struct Asks {
     unanswered: u32,
-    /// When the latest times out. A request that dies with its lane is never answered.
+    /// When to stop waiting, since a request that dies with its runtime is never answered.
     time_out_at: Option<Moment>,
 }
 
 impl Asks {
-    pub fn sent(&mut self, request: &Request, timeout: Duration) {
-        if may_win(&request.op) {
+    pub fn count_request(&mut self, request: &Request, timeout: Duration) {
+        if matches!(request.op, Op::Acquire { .. }) {
             let earlier = self.awaited_until(request.sent).map(|_| self.unanswered);
             self.unanswered = earlier.unwrap_or(0).saturating_add(1);
             self.time_out_at = Some(request.sent + timeout);
         }
     }
 
-    pub fn answered(&mut self, request: &Request) {
-        self.unanswered = self.unanswered.saturating_sub(may_win(&request.op).into());
+    pub fn count_answer(&mut self) {
+        self.unanswered = self.unanswered.saturating_sub(1);
     }
 
     pub fn awaited_until(&self, now: Moment) -> Option<Moment> {
         self.time_out_at
             .filter(|at| self.unanswered > 0 && now < *at)
-    }
-}
-
-fn may_win(op: &Op) -> bool {
-    match op {
-        Op::Acquire { .. } => true,
-        Op::Release { successor, .. } => successor.is_some(),
-        Op::Renew { .. } | Op::Inspect | Op::ForceRelease => false,
     }
 }

@@ -12,7 +12,7 @@ const SPACING: Duration = Duration::from_nanos(1_000_000_000 / REPEATS_PER_SECON
 const BURST: Duration = Duration::from_millis(100);
 
 pub(super) struct Budget {
-    /// When the slots given out so far are used up, plus `BURST`.
+    /// When the requests booked so far would all have gone, if they went evenly spaced.
     spent_until: Moment,
 }
 
@@ -27,7 +27,7 @@ impl Budget {
 }
 
 impl Slot {
-    /// Whether the request may go now. If not, it has a place in the budget, and must ask again at
+    /// Whether the request may go now. If not, a time is booked for it, and it must ask again at
     /// [`not_before`](Self::not_before).
     pub fn take(&mut self, budget: &mut Budget, now: Moment) -> bool {
         let at = *self.0.get_or_insert_with(|| {

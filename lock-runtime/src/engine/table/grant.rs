@@ -18,7 +18,7 @@ use super::ticket::{Seat, Ticket};
 use super::{Step, Trouble};
 use crate::error::LossReason;
 use crate::model::timing::{OFFER_DOUBLINGS, OFFER_TIME, TURN_BODIES, TURN_TIME, WIND_DOWN};
-use crate::model::{Holder, Moment, Terms};
+use crate::model::{Holder, Moment, Standing, Terms};
 use crate::store::{Claim, Keep, Op, StoreError};
 
 pub(super) struct Grant {
@@ -63,7 +63,7 @@ impl Grant {
 
     pub fn offer(&mut self, ticket: Arc<Ticket>, step: &mut Step<'_>) {
         if ticket.site != self.claim.site {
-            // The renewal corrects the function that the store names as the holder.
+            // The store names another function as the holder. An early renewal corrects that.
             self.claim.site = ticket.site;
             self.lease.renew_by(step.now + OFFER_TIME);
         }
@@ -91,7 +91,7 @@ impl Grant {
         };
         self.seats.remove(seat);
         if let Some(body) = ticket.body() {
-            // The caller can't be relied on for this: its code may be running on, or not be polled.
+            // A lost body must linger. Its caller can't say so if it isn't polled, or its code runs on.
             if self.lease.end.loss(step.now).is_some() {
                 ticket.cut(body, false, &step.common.body_times, step.now);
             }
@@ -112,7 +112,7 @@ impl Grant {
             && !self.lease.is_in_doubt()
             && passes < TURN_BODIES
             && turn < TURN_TIME
-            // Keeps our tokens behind the store's clock, where the next process's start.
+            // The next process's token is the store's time, so ours must stay below that.
             && u128::from(passes) <= turn.as_micros()
             && self.lease.end.loss(step.now).is_none();
         if may_pass && let Some(next) = queue.pop_if(|next| next.terms == leaver.terms) {
@@ -205,6 +205,8 @@ impl Grant {
     }
 
     pub fn holder(&self, step: &Step<'_>) -> Holder {
-        step.common.identity.holder(&self.claim, self.token)
+        step.common
+            .identity
+            .holder(&self.claim, self.token, Standing::Active)
     }
 }

@@ -13,13 +13,13 @@ use crate::model::{Moment, Terms};
 
 pub(super) struct Lease {
     length: Duration,
-    /// If not, its renewals only check that it is still there.
+    /// A lease that isn't renewed uses renewals only to check that the store still has it.
     is_renewed: bool,
     /// When the request that won it was sent.
     pub began: Moment,
     pub end: Arc<HoldEnd>,
     renew_at: Option<Moment>,
-    /// The store may have lost it by then, and no later renewal has found it yet.
+    /// When we learnt that the store may have lost it. A renewal sent after that clears this.
     doubted_at: Option<Moment>,
 }
 
@@ -67,13 +67,13 @@ impl Lease {
         self.renew_at = Some(self.renew_at.map_or(at, |planned| planned.min(at)));
     }
 
-    /// If a renewal is due, how long to wait for its answer before trying a new connection:
-    /// short enough to leave time for that.
+    /// If a renewal is due, gives how long to wait for its answer. That leaves time for another
+    /// try on a new connection before the deadline.
     pub fn start_renewal(&mut self, now: Moment) -> Option<Duration> {
         self.renew_at.filter(|at| *at <= now)?;
         let [least, most] = RENEWAL_PATIENCE;
         let patience = ((self.end.deadline() - now) / 2).clamp(least, most);
-        // A little later, so that the silent connection has been set aside by then.
+        // The repeat comes a little after the patience ends, so that it avoids the silent connection.
         self.renew_at = Some(now + patience + patience / 8);
         Some(patience)
     }
@@ -95,12 +95,12 @@ impl Lease {
     }
 }
 
-/// Counted from the send, which precedes the store's own start.
+/// The lease counts from when the request was sent, as the store can only start it later.
 fn trusted_until(sent: Moment, lease: Duration, margin_divisor: u32) -> Moment {
     sent + (lease - lease / margin_divisor - LEAST_MARGIN)
 }
 
-/// A third of the lease on, brought forward to a grid so that many renewals share a request.
+/// After a third of the lease, rounded down so that many renewals fall together and share a request.
 fn next_renewal(sent: Moment, lease: Duration, epoch: Moment) -> Moment {
     let exact = sent + lease / 3;
     let grid = (lease / 30).min(RENEWAL_GRID).as_nanos() as u64;

@@ -16,6 +16,7 @@ mod queue;
 mod release;
 mod retry;
 mod spares;
+mod step;
 #[cfg(test)]
 mod tests;
 pub(super) mod ticket;
@@ -25,19 +26,17 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use smallvec::SmallVec;
-
 use self::budget::Budget;
 pub(crate) use self::key::KeyState;
 pub(crate) use self::owners::Owners;
-use self::ticket::Ticket;
-use crate::error::LossReason;
+use self::step::Common;
+pub(crate) use self::step::{Effects, Step, Trouble};
 use crate::model::{BodyTimes, Moment};
-use crate::store::{Identity, Key, Op, Owner, Request, StoreError};
+use crate::store::{Identity, Key};
 
 pub(crate) struct Table {
-    rows: HashMap<Key, Box<Row>>,
-    /// At most one for each row. It may be early, never late.
+    keys: HashMap<Key, Box<TimedKey>>,
+    /// When each key next needs attention. A timer may fire too early, which does no harm.
     timers: BTreeMap<Timer, Key>,
     next_timer: u64,
     common: Common,
@@ -46,52 +45,9 @@ pub(crate) struct Table {
 type Timer = (Moment, u64);
 
 #[derive(Default)]
-struct Row {
+struct TimedKey {
     state: KeyState,
     timer: Option<Timer>,
-}
-
-/// What all keys share.
-struct Common {
-    identity: Identity,
-    request_timeout: Duration,
-    /// Whether the store lets a notice grant a lock.
-    hands_over: bool,
-    /// Renewals are timed on a grid that starts here.
-    epoch: Moment,
-    /// Two budgets, so that no crowd of waiters delays a release. Renewals have no limit.
-    heartbeats: Budget,
-    releases: Budget,
-    owners: Owners,
-    body_times: Arc<BodyTimes>,
-    /// Set by a shutdown: when the holds that remain are lost.
-    grace_ends: Option<Moment>,
-}
-
-/// What the table wants done once its lock is released.
-#[derive(Default)]
-pub(crate) struct Effects {
-    pub requests: Vec<Request>,
-    pub wakes: SmallVec<[Arc<Ticket>; 2]>,
-    /// Keys whose foreign holders to start or stop listening for.
-    pub follows: Vec<(Key, bool)>,
-    pub troubles: Vec<(Key, Trouble)>,
-}
-
-/// Worth a line in the log.
-pub(crate) enum Trouble {
-    Lost(LossReason),
-    AcquireFailed(StoreError),
-    RenewalFailed(StoreError),
-    ReleaseFailed(StoreError),
-}
-
-/// The surroundings of one event on one key.
-pub(crate) struct Step<'a> {
-    now: Moment,
-    key: &'a Key,
-    common: &'a mut Common,
-    effects: &'a mut Effects,
 }
 
 impl Table {
@@ -103,7 +59,7 @@ impl Table {
         now: Moment,
     ) -> Self {
         Self {
-            rows: HashMap::new(),
+            keys: HashMap::new(),
             timers: BTreeMap::new(),
             next_timer: 0,
             common: Common {
@@ -128,7 +84,7 @@ impl Table {
         effects: &mut Effects,
         event: impl FnOnce(&mut KeyState, &mut Step<'_>),
     ) {
-        let row = self.rows.entry(key.clone()).or_default();
+        let timed = self.keys.entry(key.clone()).or_default();
         let mut step = Step {
             now,
             key,
@@ -136,14 +92,17 @@ impl Table {
             effects,
         };
         let earlier_requests = step.effects.requests.len();
-        event(&mut row.state, &mut step);
-        let due = row.state.advance(&mut step);
+        event(&mut timed.state, &mut step);
+        let due = timed.state.advance(&mut step);
         for request in &effects.requests[earlier_requests..] {
-            row.state.asks.sent(request, self.common.request_timeout);
+            timed
+                .state
+                .asks
+                .count_request(request, self.common.request_timeout);
         }
-        let due = due.or_else(|| row.state.asks.awaited_until(now));
+        let due = due.or_else(|| timed.state.asks.awaited_until(now));
 
-        if let Some(timer) = row.timer {
+        if let Some(timer) = timed.timer {
             if due.is_some_and(|due| now < timer.0 && timer.0 <= due) {
                 return;
             }
@@ -153,14 +112,14 @@ impl Table {
             return self.forget(key);
         };
         self.next_timer += 1;
-        row.timer = Some((due, self.next_timer));
+        timed.timer = Some((due, self.next_timer));
         self.timers.insert((due, self.next_timer), key.clone());
     }
 
     fn forget(&mut self, key: &Key) {
-        self.rows.remove(key);
-        if self.rows.capacity() > 1024.max(self.rows.len() * 8) {
-            self.rows.shrink_to(self.rows.len() * 2);
+        self.keys.remove(key);
+        if self.keys.capacity() > 1024.max(self.keys.len() * 8) {
+            self.keys.shrink_to(self.keys.len() * 2);
         }
     }
 
@@ -191,7 +150,7 @@ impl Table {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.rows.is_empty()
+        self.keys.is_empty()
     }
 
     /// Refuses new callers from now on. Each key must then be told.
@@ -201,38 +160,6 @@ impl Table {
     }
 
     pub fn is_shut_down(&self) -> bool {
-        self.common.grace_ends.is_some()
-    }
-}
-
-impl Step<'_> {
-    fn new_owner(&mut self) -> Owner {
-        self.common.owners.next(self.now)
-    }
-
-    /// Sends a request that will be sent again if `patience` passes with no answer.
-    fn send(&mut self, op: Op, patience: Duration) {
-        self.effects.requests.push(Request {
-            key: self.key.clone(),
-            op,
-            sent: self.now,
-            patience: Some(patience),
-        });
-    }
-
-    fn wake(&mut self, ticket: Arc<Ticket>) {
-        self.effects.wakes.push(ticket);
-    }
-
-    fn follow_foreign(&mut self, follows: bool) {
-        self.effects.follows.push((self.key.clone(), follows));
-    }
-
-    fn report(&mut self, trouble: Trouble) {
-        self.effects.troubles.push((self.key.clone(), trouble));
-    }
-
-    fn is_shut_down(&self) -> bool {
         self.common.grace_ends.is_some()
     }
 }

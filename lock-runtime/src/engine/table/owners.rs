@@ -6,10 +6,11 @@ use std::time::Duration;
 use crate::model::Moment;
 use crate::store::Owner;
 
-/// Enough for the notices that are still on their way.
+/// How many past waiters are remembered. It must cover the notices that are still on their way.
 const REMEMBERED: usize = 1024;
-/// Owners that are made this soon after a draw count on from it, as a system call for each cost a
-/// twentieth of a busy client's time. A snapshot taken within it copies a request on its way anyway.
+/// A random number serves for this long, and further owners count on from it. A system call for
+/// each owner would cost a twentieth of a busy client's time. A snapshot taken within this time has
+/// a call under way, which docs/guarantees.md rules out.
 const DRAW_LASTS: Duration = Duration::from_micros(100);
 
 /// Two copies of one VM snapshot have the same manager id and the same memory. So the numbers take

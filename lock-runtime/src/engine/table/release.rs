@@ -1,4 +1,4 @@
-//! An owner that the store must forget.
+//! The removal of an owner's entry from the store, be it a hold or a place in line.
 //!
 //! The release is sent, and sent again with back-off, until the store confirms it or would have
 //! expired the entry anyway. A caller that awaits it is let go at the first answer or failure, or
@@ -12,9 +12,9 @@ use super::grant::Grant;
 use super::ticket::Ticket;
 use super::{Step, Trouble};
 use crate::error::LossReason;
-use crate::model::timing::{COURTEOUS_CHAIN, HEARTBEAT};
+use crate::model::timing::{COURTEOUS_STREAK, HEARTBEAT};
 use crate::model::{Access, Moment, Terms};
-use crate::store::{Keep, Op, Owner, StoreError, Successor};
+use crate::store::{Keep, Leaving, Op, Owner, StoreError};
 
 pub(super) struct Release {
     pub owner: Owner,
@@ -25,15 +25,17 @@ pub(super) struct Release {
     /// The caller that awaits the answer.
     caller: Option<Arc<Ticket>>,
     began: Moment,
-    /// An acquire of the same owner may have run this late, so only a later request counts.
+    /// An acquire of the same owner may have run this late. A release sent earlier must be repeated.
     counts_from: Moment,
     /// How long the store may keep the entry if it is never released.
     ttl: Duration,
     resend_at: Moment,
     slot: Slot,
+    /// How often it has failed or gone unanswered.
     setbacks: u32,
     unanswered: u32,
-    /// No new waiter asks for the key during its first try, as that would find us in the way.
+    /// While its first try is unanswered, no new waiter asks for the key. The store would find our
+    /// own entry in the way, or the answer may tell us to pause.
     pub bars_asking: bool,
 }
 
@@ -41,7 +43,7 @@ pub(super) struct Release {
 struct EndedHold {
     /// Until then, the store can't have expired it.
     deadline: Moment,
-    /// In the sense of [`Op::Release`].
+    /// In the sense of [`Leaving::Brief`].
     is_brief: bool,
 }
 
@@ -72,9 +74,9 @@ impl Release {
         let deadline = grant.lease.end.deadline();
         let is_brief = grant.claim.access == Access::Write
             && grant.keep.is_nothing()
-            && now < grant.won + COURTEOUS_CHAIN;
-        // The caller's runtime may be blocked before it sends the first try. The watchdog's must
-        // then come while the lease lasts.
+            && now < grant.won + COURTEOUS_STREAK;
+        // The caller's runtime may be blocked before it sends the first try. The watchdog's repeat
+        // must then come while the lease lasts.
         let patience = (deadline - now) / 2;
         Self {
             keep: grant.keep,
@@ -85,16 +87,15 @@ impl Release {
         }
     }
 
-    pub fn send(&mut self, successor: Option<Box<Successor>>, step: &mut Step<'_>) {
+    pub fn send(&mut self, step: &mut Step<'_>) {
         self.unanswered += 1;
         let is_brief = self.hold.is_some_and(|hold| hold.is_brief);
-        let op = Op::Release {
-            owner: self.owner,
-            keep: self.keep,
-            brief: is_brief && successor.is_none() && self.is_first_try(),
-            successor,
+        let leaving = match is_brief && self.is_first_try() {
+            true => Leaving::Brief,
+            false => Leaving::Keeping(self.keep),
         };
-        step.send(op, HEARTBEAT);
+        let owner = self.owner;
+        step.send(Op::Release { owner, leaving }, HEARTBEAT);
     }
 
     pub fn is_of_unused(&self) -> bool {
@@ -118,12 +119,12 @@ impl Release {
     }
 
     /// Takes in the answer to the request sent at `sent`. False if the release is done.
-    pub fn answered(&mut self, sent: Moment, found: bool, step: &mut Step<'_>) -> bool {
+    pub fn confirmed(&mut self, sent: Moment, found: bool, step: &mut Step<'_>) -> bool {
         self.unanswered = self.unanswered.saturating_sub(1);
-        // The body had ended by then, so an entry that may have expired since shows no loss.
+        // After the deadline the entry may simply have expired. The body had ended before that.
         let is_missing = !found && self.hold.is_some_and(|hold| step.now < hold.deadline);
-        // A repeated release finds nothing if an earlier one ran, so the lock was gone only if
-        // every one says so. A failure has dismissed the caller.
+        // One copy of a release finds nothing if another copy ran first. So the caller is told of a
+        // loss only once every copy has found nothing.
         if is_missing && self.caller.is_some() && self.unanswered > 0 {
             self.resend_at = self.caller_leaves_at(step);
             return true;
@@ -171,7 +172,7 @@ impl Release {
         if step.now >= self.resend_at && self.slot.take(&mut step.common.releases, step.now) {
             self.setbacks += 1;
             self.resend_at = step.now + self.back_off().max(HEARTBEAT);
-            self.send(None, step);
+            self.send(step);
         }
         let limit = match self.caller {
             Some(_) => caller_leaves_at,

@@ -7,9 +7,9 @@ use crate::model::timing::{HEARTBEAT, REQUESTS_PER_SECOND};
 
 const SECOND: Duration = Duration::from_secs(1);
 
-/// A request that the rate limit has delayed waits this much longer, so that a fresh notice can
-/// use the room first. A busy foreign lock is free only just after its notice, so a request at any
-/// other time is wasted.
+/// A request that the rate limit has delayed waits this much longer, so that a request for a newer
+/// notice can go in its place. Another library's busy lock is free only just after a notice, so a
+/// request at any other time is wasted.
 const YIELD_TO_FRESH_HINT: Duration = Duration::from_millis(150);
 
 pub(super) struct RetrySchedule {
@@ -48,11 +48,6 @@ impl RetrySchedule {
             at
         };
         self.due = self.due.min(at);
-    }
-
-    /// When the request was sent that came `count` before the latest.
-    pub fn sent_before(&self, count: usize) -> Option<Moment> {
-        *self.recent.iter().nth_back(count)?
     }
 
     pub fn override_due(&mut self, at: Moment) {

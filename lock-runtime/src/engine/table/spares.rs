@@ -1,7 +1,7 @@
 //! Requests for further permits, sent beside the waiter's so that free permits come together.
 //!
 //! A spare takes no place in line and is never repeated. Whichever request wins, the grant goes to
-//! the head of the queue.
+//! the head of the queue. Without spares, 200 free permits would take 200 round trips, and not one.
 
 use super::Step;
 use super::agenda::Agenda;
@@ -15,7 +15,7 @@ pub(super) struct Spares {
     pub unanswered: Agenda<Terms>,
     /// How many more may be sent. A busy key sets it to zero, and each grant raises it again.
     allowance: usize,
-    /// Until then the unanswered ones stand in for a waiter.
+    /// Until then, unanswered spares are expected to win, so their callers need no waiter.
     trusted_until: Moment,
 }
 
@@ -45,8 +45,8 @@ impl Spares {
         }
     }
 
-    /// The terms of the spare, if the owner is one.
-    pub fn answered(&mut self, owner: Owner) -> Option<Terms> {
+    /// Gives the terms of the spare, if the owner is one.
+    pub fn remove(&mut self, owner: Owner) -> Option<Terms> {
         self.unanswered.remove(owner).map(|terms| *terms)
     }
 
@@ -57,6 +57,7 @@ impl Spares {
         };
     }
 
+    /// Whether the unanswered spares are enough for this many callers.
     pub fn cover(&self, callers: usize, now: Moment) -> bool {
         now < self.trusted_until && self.unanswered.len() >= callers
     }

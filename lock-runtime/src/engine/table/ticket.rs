@@ -151,19 +151,19 @@ impl Ticket {
         .await
     }
 
-    /// Notes that the body is about to start, so that there is something to protect.
+    /// Notes that the body is about to start. From now on a drop lingers, and `min_hold` applies.
     pub fn mark_used(&self, body: StartedBody) {
         self.state.lock().body.get_or_insert(body);
     }
 
-    /// Takes that back, for a caller whose work could not be started.
+    /// Undoes `mark_used`, for a caller whose work could not be started.
     pub fn mark_unused(&self) {
         self.state.lock().body = None;
     }
 
     /// Notes that a body under this hold was cut short, so that the key stays taken as it asks.
     pub fn cut(&self, body: StartedBody, is_nested: bool, times: &BodyTimes, now: Moment) {
-        // A fixed lease ends when it said that it would, and a removed one leaves nothing to keep.
+        // A fixed lease must end on time, and a lock that was removed has no entry to keep.
         let loss = self.loss(|| now);
         if !matches!(loss, Some(LossReason::LeaseEnded | LossReason::Removed)) {
             let aftermath = times.cut(body, self.terms.lease, is_nested, now);
@@ -179,7 +179,7 @@ impl Ticket {
         self.state.lock().token
     }
 
-    /// The loss, if there is one. It needs no timer to see that the end has come, and is final.
+    /// The loss, if there is one. It reads the clock, so it needs no timer. A loss is final.
     pub fn loss(&self, now: impl FnOnce() -> Moment) -> Option<LossReason> {
         match &self.state.lock().phase {
             Phase::Held(seat) => seat.end.loss(now()),
@@ -266,7 +266,7 @@ impl Ticket {
         Some(left)
     }
 
-    /// Ends the release, which may have found a loss. True if that loss is news.
+    /// Ends the release, which may have found a loss. True if the caller didn't know of it.
     pub(super) fn close(&self, found: Option<LossReason>) -> bool {
         let mut state = self.state.lock();
         let Phase::Releasing(known) = state.phase else {

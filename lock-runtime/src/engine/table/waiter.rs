@@ -12,6 +12,8 @@
 
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::Step;
 use super::budget::Slot;
 use super::retry::RetrySchedule;
@@ -19,7 +21,7 @@ use super::ticket::{Failure, Ticket};
 use crate::model::timing::{HEARTBEAT, LAST_TRY_BEFORE, RETRY_AFTER_FAULT};
 use crate::model::{Access, Holder, Mode, Moment, Terms};
 use crate::store::{
-    Blocked, Claim, Delay, HandOver, InLine, Op, Owner, Place, RequestNumber, StoreError, Successor,
+    Blocked, Claim, Delay, HandOver, InLine, Op, Owner, Place, RequestNumber, StoreError,
 };
 
 pub(super) struct Waiter {
@@ -32,8 +34,8 @@ pub(super) struct Waiter {
     is_urgent: bool,
     /// The number of the latest request.
     requests: RequestNumber,
-    /// When the latest request was sent that found the lock busy.
-    last_blocked: Option<Moment>,
+    /// The requests that a hand-over may still name, and when each was sent.
+    send_times: SmallVec<[(RequestNumber, Moment); 2]>,
     /// When the latest request was sent, while it is unanswered.
     asking_since: Option<Moment>,
     /// When the owner is to be released, unless a usable answer comes first.
@@ -55,7 +57,7 @@ impl Waiter {
             slot: Slot::default(),
             is_urgent: true,
             requests: 0,
-            last_blocked: None,
+            send_times: SmallVec::new(),
             asking_since: None,
             give_back_at: None,
             obstacle: None,
@@ -103,7 +105,7 @@ impl Waiter {
         matches!(self.obstacle(), Some(Failure::Busy(_)))
     }
 
-    /// Whether the store would have told a caller with this access the same.
+    /// Whether the store's last answer would also have been given to a caller with this access.
     pub fn speaks_for(&self, access: Access) -> bool {
         let bars_all = |holder: &Holder| holder.is_foreign() || holder.mode() == Some(Mode::Write);
         access == self.terms.access
@@ -118,23 +120,6 @@ impl Waiter {
     }
 
     pub fn ask(&mut self, joins_line: bool, step: &mut Step<'_>) {
-        let line = self.note_sent(joins_line, step);
-        let op = Op::Acquire {
-            claim: self.claim.clone(),
-            ttl: self.terms.first_ttl(),
-            line: joins_line.then_some(line),
-        };
-        step.send(op, HEARTBEAT);
-    }
-
-    /// Joins the line through a release that is about to be sent.
-    pub fn as_successor(&mut self, step: &Step<'_>) -> Box<Successor> {
-        let (claim, line) = (self.claim.clone(), self.note_sent(true, step));
-        let ttl = Some(self.terms.first_ttl());
-        Box::new(Successor { claim, line, ttl })
-    }
-
-    fn note_sent(&mut self, joins_line: bool, step: &Step<'_>) -> InLine {
         if let Some(unanswered) = self.asking_since.replace(step.now) {
             self.may_have_won(unanswered, step);
         }
@@ -142,16 +127,19 @@ impl Waiter {
         self.is_urgent = false;
         self.requests = self.requests.saturating_add(1);
         self.retry.sent(step.now);
-        let takes_hand_over = step.common.hands_over
-            && self.terms.takes_hand_over()
-            && self.requests < RequestNumber::MAX;
-        InLine {
-            place: self.place,
-            hand_over: takes_hand_over.then_some(HandOver {
-                request: self.requests,
-                lease: self.terms.lease,
-            }),
-        }
+
+        let (place, request, lease) = (self.place, self.requests, self.terms.lease);
+        let takes_hand_over =
+            step.common.hands_over && self.terms.takes_hand_over() && request < RequestNumber::MAX;
+        let hand_over = takes_hand_over.then_some(HandOver { request, lease });
+        self.send_times.retain(|it| step.now < it.1 + lease / 3);
+        self.send_times.push((request, step.now));
+        let op = Op::Acquire {
+            claim: self.claim.clone(),
+            ttl: self.terms.first_ttl(),
+            line: joins_line.then_some(InLine { place, hand_over }),
+        };
+        step.send(op, HEARTBEAT);
     }
 
     fn may_have_won(&mut self, sent: Moment, step: &Step<'_>) {
@@ -164,8 +152,9 @@ impl Waiter {
     pub fn start_over(&mut self, step: &mut Step<'_>) -> Option<Owner> {
         self.give_back_at.take_if(|at| *at <= step.now)?;
         self.requests = 0;
+        self.send_times.clear();
         (self.asking_since, self.may_be_stored) = (None, false);
-        // A silent store is never called busy.
+        // Forget the last "busy": if the store stays silent, callers must hear `Unavailable`.
         self.obstacle.take_if(|old| matches!(old, Failure::Busy(_)));
         self.retry.sent(step.now);
         Some(std::mem::replace(&mut self.claim.owner, step.new_owner()))
@@ -174,9 +163,8 @@ impl Waiter {
     /// When the request that a hand-over names was sent. `None` if a body can't start on it: a
     /// later request has found the lock busy, or it is so old that the lease is due for renewal.
     pub fn handed_since(&self, request: RequestNumber, now: Moment) -> Option<Moment> {
-        let requests_since = self.requests.checked_sub(request).filter(|_| request > 0)?;
-        let sent = self.retry.sent_before(requests_since as usize)?;
-        (self.last_blocked <= Some(sent) && now < sent + self.terms.lease / 3).then_some(sent)
+        let (_, sent) = *self.send_times.iter().find(|it| it.0 == request)?;
+        (now < sent + self.terms.lease / 3).then_some(sent)
     }
 
     /// Takes in the refusal of the request that was sent at `sent`.
@@ -188,15 +176,15 @@ impl Waiter {
         step: &mut Step<'_>,
     ) {
         (self.asking_since, self.give_back_at) = (None, None);
-        self.last_blocked = self.last_blocked.max(Some(sent));
+        self.send_times.retain(|it| it.1 >= sent);
         if joined_line {
             self.place = blocked.place;
             self.follow_foreign(blocked.holder.is_foreign(), step);
         } else {
-            // Anyone patient came after the request left, and needs a place.
+            // That request didn't join the line. Join now, for the callers that arrived since.
             self.retry.hint(step.now);
         }
-        // No notice tells of an expiry.
+        // The store sends no notice when an entry expires, so ask again just after that.
         if let Some(expires_in) = blocked.expires_in.filter(|time| *time < HEARTBEAT) {
             self.retry
                 .hint(step.now + expires_in + Duration::from_millis(1));
@@ -225,7 +213,7 @@ impl Waiter {
         self.give_back_at = Some(step.now);
     }
 
-    /// The request was answered with neither a grant nor an obstacle.
+    /// Asks again at `at`, after an answer that was neither a grant nor an obstacle.
     pub fn ask_again(&mut self, at: Moment) {
         self.asking_since = None;
         self.admitted(at);
@@ -242,7 +230,7 @@ impl Waiter {
         self.retry.hint(at);
     }
 
-    /// A key can come free with no notice, so a wait should not end on an old answer.
+    /// Plans a request just before a caller's wait ends, as a key can come free with no notice.
     pub fn plan_last_try(&mut self, wait_ends: Moment, now: Moment) {
         if wait_ends < self.retry.due() && now + LAST_TRY_BEFORE < wait_ends {
             self.retry.hint(wait_ends - LAST_TRY_BEFORE);

@@ -8,8 +8,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::time::{Instant, sleep_until};
 
+use crate::simulation::server::Server;
 use crate::simulation::{ms, pick};
-use crate::store::memory::{Locks, MemoryServer};
 
 const FAULTS: usize = 6;
 
@@ -73,24 +73,25 @@ impl Faults {
         outages.map(|(time, _)| time.clone())
     }
 
-    pub async fn replace_servers(self: Arc<Self>, server: Arc<MemoryServer>) {
+    pub async fn replace_servers(self: Arc<Self>, server: Arc<Server>) {
         for (time, fault) in &self.schedule {
-            let survivors = match fault {
-                Fault::Restart => Locks::default(),
+            let (locks, rows) = match fault {
+                Fault::Restart => Default::default(),
                 Fault::Failover(lag) => {
                     sleep_until(time.start - *lag).await;
-                    server.copy_locks()
+                    (server.memory.copy_locks(), server.table.lock().rows.clone())
                 }
                 _ => continue,
             };
             sleep_until(time.start + ms(1)).await;
-            server.replace_locks(survivors);
+            server.memory.replace_locks(locks);
+            server.table.lock().rows = rows;
         }
     }
 }
 
 impl Fault {
-    fn replaces_server(self) -> bool {
+    pub fn replaces_server(self) -> bool {
         matches!(self, Self::Restart | Self::Failover(_))
     }
 }

@@ -8,59 +8,33 @@ use std::time::Duration;
 use async_trait::async_trait;
 use fastrand::Rng;
 use parking_lot::Mutex;
-use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::faults::{Fault, Faults};
-use super::{Tally, count};
-use crate::engine::Config;
 use crate::model::timing::REDIAL;
-use crate::simulation::{all_fail, ms, pick};
-use crate::store::{
-    Answer, GracePeriod, Hint, Key, Lane, Notice, Request, Session, Store, StoreError,
-};
+use crate::simulation::server::{Path, Sink, Work};
+use crate::simulation::{Tally, count, ms, pick};
+use crate::store::{ErrorKind, GracePeriod, Hint, Notice, StoreError};
 
 pub(super) struct Host {
     pub tally: Tally,
     number: usize,
-    store: Arc<dyn Store>,
     faults: Arc<Faults>,
     /// The usual time of a message, one way.
     latency: Duration,
-    /// `None` from a server's end until the next one is dialled.
-    connection: Mutex<Option<Connection>>,
-    notices: UnboundedSender<Notice>,
-    arrived_notices: tokio::sync::Mutex<UnboundedReceiver<Notice>>,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Connection {
-    server: usize,
-    grace: GracePeriod,
+    /// `None` from a server's end until the imitation of `store/link` has dialled the next.
+    grace: Mutex<Option<GracePeriod>>,
 }
 
 impl Host {
-    pub fn start(
-        number: usize,
-        store: Arc<dyn Store>,
-        faults: Arc<Faults>,
-        mut random: Rng,
-        tally: Tally,
-    ) -> Arc<Self> {
-        let (notices, arrived_notices) = mpsc::unbounded_channel();
-        let host = Arc::new(Self {
+    pub fn new(number: usize, faults: Arc<Faults>, random: &mut Rng, tally: Tally) -> Arc<Self> {
+        Arc::new(Self {
             tally,
             number,
-            store,
             faults,
-            latency: ms(pick(&mut random, &[1, 1, 10])),
-            connection: Mutex::new(Some(Connection::default())),
-            notices,
-            arrived_notices: arrived_notices.into(),
-        });
-        tokio::spawn(host.clone().redial(random));
-        tokio::spawn(host.clone().carry_notices());
-        host
+            latency: ms(pick(random, &[1, 1, 10])),
+            grace: Mutex::new(Some(GracePeriod::default())),
+        })
     }
 
     /// Polls `work` only while the host runs.
@@ -95,106 +69,73 @@ impl Host {
         slow.map_or(self.latency, |_| ms(250))
     }
 
-    fn connection_to(&self, server: usize) -> Option<Connection> {
-        self.connection.lock().filter(|it| it.server == server)
-    }
-
-    async fn redial(self: Arc<Self>, mut random: Rng) {
-        for (server, outage) in (1..).zip(self.faults.outages()) {
-            sleep_until(outage.start).await;
-            *self.connection.lock() = None;
-            sleep_until(outage.end + REDIAL.mul_f64(random.f64())).await;
-            let grace = GracePeriod::starting_now();
-            *self.connection.lock() = Some(Connection { server, grace });
-            self.notices.send(Notice::Reconnected).unwrap();
-        }
-    }
-
-    async fn carry_notices(self: Arc<Self>) {
-        let carry = |notice| {
-            if let Some(connection) = *self.connection.lock() {
-                tokio::spawn(self.clone().carry_notice(notice, connection.server));
-            }
-        };
-        self.store.listen(&carry).await;
-    }
-
-    async fn carry_notice(self: Arc<Self>, mut notice: Notice, server: usize) {
-        sleep(self.latency()).await;
-        self.reach_network().await;
-        let Some(connection) = self.connection_to(server) else {
-            return;
-        };
-        if let Notice::Key(_, hint @ Hint::Granted { .. }) = &mut notice {
-            match connection.grace.is_running() {
-                true => *hint = hint.without_grant(),
-                false => count(&self.tally, "hand-overs"),
-            }
-        }
-        self.notices.send(notice).unwrap();
+    /// The number of the server, if it is up and the host is connected to it.
+    fn connected_to(&self) -> Option<usize> {
+        let is_up = self.faults.lasts_until(Fault::replaces_server).is_none();
+        (is_up && self.grace.lock().is_some()).then(|| self.server().0)
     }
 
     /// `None` if the server ends meanwhile.
-    async fn round_trip(
-        self: Arc<Self>,
-        batch: Vec<Request>,
-        server: usize,
-    ) -> Option<Vec<Answer>> {
+    async fn there_and_back<T>(self: Arc<Self>, work: Work<T>, server: usize) -> Option<T> {
         // It takes as long to leave the host as a write does, so it can't overtake one there.
         let arrives = Instant::now() + self.latency();
         sleep(ms(1)).await;
         self.reach_network().await;
         sleep_until(arrives).await;
         self.sit_out(|fault| fault == Fault::StoreStalls).await;
-        self.connection_to(server)?;
-        let answers = self
-            .store
-            .clone()
-            .session(Lane::Caller)
-            .collect(batch)
-            .await;
+        let reply = (self.connected_to() == Some(server)).then(|| work())?;
         sleep(self.latency()).await;
         self.reach_network().await;
-        self.connection_to(server).map(|_| answers)
+        (self.connected_to() == Some(server)).then_some(reply)
     }
 }
 
 #[async_trait]
-impl Store for Host {
-    fn name(&self) -> &'static str {
-        self.store.name()
+impl Path for Host {
+    async fn round_trip<T: Send + 'static>(
+        self: Arc<Self>,
+        work: Work<T>,
+    ) -> Result<T, StoreError> {
+        let broken = || StoreError::new(ErrorKind::Disconnected, "down");
+        let server = self.connected_to().ok_or_else(|| broken().unsent())?;
+        // It has a task of its own, so it may run after we have given up.
+        let reply = tokio::spawn(self.there_and_back(work, server)).await;
+        reply.unwrap().ok_or_else(broken)
     }
 
-    fn session(self: Arc<Self>, _lane: Lane) -> Arc<dyn Session> {
-        Arc::new(self)
+    async fn carry_notice(self: Arc<Self>, mut notice: Notice, sink: Sink) {
+        let server = self.connected_to();
+        sleep(self.latency()).await;
+        self.reach_network().await;
+        if server.is_none() || server != self.connected_to() {
+            return;
+        }
+        if let Notice::Key(_, hint @ Hint::Granted { .. }) = &mut notice {
+            match self.grace().is_running() {
+                true => *hint = hint.without_grant(),
+                false => count(&self.tally, "hand-overs"),
+            }
+        }
+        let _ = sink.send(notice);
     }
 
-    async fn listen(&self, notify: &(dyn Fn(Notice) + Sync)) {
-        let mut notices = self.arrived_notices.lock().await;
-        while let Some(notice) = notices.recv().await {
-            notify(notice);
+    fn server(&self) -> (usize, Option<Instant>) {
+        let (ends, now) = (Vec::from_iter(self.faults.outages()), Instant::now());
+        let number = ends.partition_point(|outage| outage.start <= now);
+        (number, ends.get(number).map(|outage| outage.start))
+    }
+
+    async fn redial(self: Arc<Self>, sink: Sink) {
+        for outage in Vec::from_iter(self.faults.outages()) {
+            sleep_until(outage.start).await;
+            *self.grace.lock() = None;
+            sleep_until(outage.end + REDIAL.mul_f64(fastrand::f64())).await;
+            *self.grace.lock() = Some(GracePeriod::starting_now());
+            sink.send(Notice::Reconnected).unwrap();
         }
     }
-}
 
-#[async_trait]
-impl Session for Arc<Host> {
-    async fn execute(&self, mut batch: Vec<Request>, answer: &(dyn Fn(Vec<Answer>) + Sync)) {
-        let Some(connection) = *self.connection.lock() else {
-            return answer(all_fail(&batch, &StoreError::transient("down").unsent()));
-        };
-        answer(connection.grace.hold_back(&mut batch));
-        // It has a task of its own, so it may run after we have given up.
-        let trip = tokio::spawn(self.clone().round_trip(batch.clone(), connection.server));
-        answer(
-            match timeout(Config::default().request_timeout, trip).await {
-                Ok(Ok(Some(answers))) => answers,
-                _ => all_fail(&batch, &StoreError::transient("no answer")),
-            },
-        );
-    }
-
-    async fn scan(&self, prefix: &str) -> Result<Vec<Key>, StoreError> {
-        self.store.clone().session(Lane::Caller).scan(prefix).await
+    fn grace(&self) -> GracePeriod {
+        self.grace.lock().unwrap_or_default()
     }
 }

@@ -18,46 +18,33 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::faults::Faults;
 use self::host::Host;
-use super::{in_paused_time, ms, pick};
-use crate::engine::{Clock, Config};
-use crate::store::memory::MemoryServer;
+use super::server::Server;
+use super::{Tally, assert_met, count, in_paused_time, ms, pick};
 use crate::{LockError, LockManager, LossReason};
 
 const KEYS: [&str; 3] = ["a", "b", "c"];
-
-/// How often each thing happened, in all the seeds.
-type Tally = Arc<Mutex<BTreeMap<&'static str, usize>>>;
 
 #[test]
 fn no_update_is_lost() {
     let tally = Tally::default();
     let mut inexact = Vec::new();
-    each_seed("SIMULATION_SEEDS", 0..40, |seed| {
+    each_seed("SIMULATION_SEEDS", 0..60, |seed| {
         match in_paused_time(simulate(seed, &tally)) {
             0 => {}
             lost => inexact.push((seed, lost)),
         }
     });
-    let tally = tally.lock();
-    println!("{tally:?}");
     let lost: u64 = inexact.iter().map(|(_, lost)| lost).sum();
     let (seeds, first) = (inexact.len(), inexact.first().map(|(seed, _)| seed));
     assert_eq!(lost, 0, "lost updates in {seeds} seeds, first {first:?}");
-    // A run of one seed, to look at its failure, needn't meet everything.
-    if std::env::var_os("SIMULATION_SEEDS").is_none() {
-        let wanted = [
-            "writes",
-            "orphaned writes",
-            "stalled writes",
-            "hand-overs",
-            "forgotten holds",
-        ];
-        assert!(wanted.iter().all(|it| tally.contains_key(it)));
-    }
-}
-
-fn count(tally: &Tally, what: &'static str) {
-    *tally.lock().entry(what).or_default() += 1;
+    let wanted = [
+        "writes",
+        "orphaned writes",
+        "stalled writes",
+        "hand-overs",
+        "forgotten holds",
+    ];
+    assert_met(&tally, &wanted);
 }
 
 /// What one seed's callers are like.
@@ -95,15 +82,14 @@ async fn simulate(seed: u64, tally: &Tally) -> u64 {
     };
     let hosts = random.usize(2..5);
     let faults = Arc::new(Faults::draw(&mut random, hosts, lease, !writes_slowly));
-    let server = MemoryServer::new();
+    let server = Server::new(seed, tally);
     tokio::spawn(faults.clone().replace_servers(server.clone()));
 
     let books = Arc::new(Mutex::new(BTreeMap::new()));
     let mut callers = Vec::new();
     for number in 0..hosts {
-        let (store, identity) = server.connect();
-        let host = Host::start(number, store, faults.clone(), random.fork(), tally.clone());
-        let locks = LockManager::new(host.clone(), identity, Clock::Tokio, Config::default());
+        let host = Host::new(number, faults.clone(), &mut random, tally.clone());
+        let locks = server.manager(host.clone());
         for _ in 0..random.usize(1..6) {
             let caller = Caller {
                 locks: locks.clone(),

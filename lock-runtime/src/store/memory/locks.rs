@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::model::timing::TURN_BODIES;
 use crate::model::{Holder, LockInfo};
 use crate::store::record::{Listens, Micros, Neighbours, Notices, Record, Role};
-use crate::store::{Blocked, ClientId, Forced, Identity, Key, Next, Op, Place, Reply};
+use crate::store::{Blocked, ClientId, Forced, Identity, Key, Op, Place, Reply};
 
 #[derive(Clone, Default)]
 pub(crate) struct Locks {
@@ -35,7 +35,7 @@ impl Locks {
         let floor = self.last_token + TURN_BODIES;
         let record = self.records.entry(key.clone()).or_default();
         (record.last_token, record.neighbours) = (floor, self.neighbours);
-        let (mut reply, notices) = record.apply(client, op, now, listens);
+        let (reply, notices) = record.apply(client, key, op, now, listens);
 
         if record.last_token > floor {
             self.last_token = record.last_token;
@@ -44,9 +44,6 @@ impl Locks {
                 let new_holders = record.holders.iter().filter(|holder| is_new(holder.role));
                 grants.extend(new_holders.map(|_| key.clone()));
             }
-        }
-        if let Reply::Inspected(Some(info)) = &mut reply {
-            info.key = key.to_string();
         }
         if record.is_empty() {
             self.records.remove(key);
@@ -95,7 +92,7 @@ fn foreign_reply(key: &Key, op: &Op, now: Micros) -> Reply {
         Op::Renew { .. } => Reply::Renewed(false),
         Op::Release { .. } => Reply::Released {
             found: false,
-            next: Next::Ask,
+            pause: None,
         },
         Op::Inspect => Reply::Inspected(Some(LockInfo {
             key: key.to_string(),

@@ -1,26 +1,41 @@
-//! One open connection, on which every statement has a deadline.
+//! One open connection, and what all of a manager's connections share.
 
-use std::sync::Arc;
-use std::time::SystemTime;
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Once};
+use std::time::{Duration, SystemTime};
 
 use futures_util::future::Either;
-use tokio::sync::watch;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::types::{FromSql, Oid, ToSql};
-use tokio_postgres::{Client, Row, Statement};
+use tokio_postgres::types::{FromSql, Oid, ToSql, Type};
+use tokio_postgres::{Client, Error, Row, Statement};
 
-use super::dial::Dialer;
 use super::fault;
+use super::serial::OneAtATime;
 use super::server::Server;
-use super::table::Query;
-use super::turns::Turns;
-use crate::store::{GracePeriod, StoreError};
+use super::table::{MARK, Query, Table, marked};
+use crate::store::{Key, StoreError};
 
 pub(super) type Parameter<'a> = &'a (dyn ToSql + Sync);
 
+pub(super) struct Database {
+    /// The URL's hosts, for messages.
+    pub address: String,
+    pub timeout: Duration,
+    pub table: Table,
+    /// A manager dials every few seconds, and would fill the log.
+    pub exposure_warning: Once,
+    /// The processes that may still run a statement of ours that we gave up, by their ids.
+    pub abandoned: Mutex<BTreeMap<i32, Process>>,
+    pub rows_written: AtomicU64,
+    pub vacuum_is_due: Notify,
+}
+
 /// The server's process at the far end of a connection.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Backend {
+pub(super) struct Process {
     pub server: Server,
     pub pid: i32,
     /// A time at which it ran. A later process may get the same id.
@@ -28,57 +43,43 @@ pub(super) struct Backend {
 }
 
 pub(super) struct Connection {
-    pub dialer: Arc<Dialer>,
+    pub database: Arc<Database>,
     pub client: Client,
-    pub backend: Backend,
-    /// Its server's.
-    pub grace: GracePeriod,
+    pub process: Process,
     pub role: String,
     pub table_oid: Oid,
     /// Behind a pooler, nothing outlasts a transaction: no setting, `LISTEN` or prepared statement.
     pub is_pooled: bool,
-    pub turns: Turns,
+    pub one_at_a_time: OneAtATime,
     /// In the order of [`Query::ALL`], or none behind a pooler.
     pub prepared: Vec<Statement>,
-    /// Set when the connection should be replaced.
-    pub retired: watch::Sender<bool>,
 }
 
 impl Connection {
-    pub fn is_usable(&self) -> bool {
-        !*self.retired.borrow()
-            && !self.client.is_closed()
-            && self.dialer.servers.is_latest(self.backend.server)
-    }
-
-    /// `None` if the statement did nothing, and should be run again. Behind a pooler, a strict
-    /// default isolation level can cause that. So does a change of the server or the table, and
-    /// the next try then needs a new connection, whose dial follows the change or names it.
-    pub async fn try_run(
+    pub async fn run(
         &self,
         query: Query,
         parameters: &[Parameter<'_>],
-    ) -> Result<Option<Vec<Row>>, StoreError> {
-        let surveyed: [Parameter<'_>; 2] = [&self.backend.server.started, &self.table_oid];
+    ) -> Result<Vec<Row>, StoreError> {
+        let surveyed: [Parameter<'_>; 2] = [&self.process.server.started, &self.table_oid];
         let parameters = [parameters, &surveyed].concat();
-        let run = async {
-            match self.prepared.get(query as usize) {
-                Some(statement) => self.client.query(statement, &parameters).await,
-                None => {
-                    let types = query.parameter_types();
-                    let typed: Vec<_> = parameters.iter().copied().zip(types).collect();
-                    let text = self.dialer.table.text(query);
-                    self.client.query_typed(text, &typed).await
+        loop {
+            let run = async {
+                match self.prepared.get(query as usize) {
+                    Some(statement) => self.client.query(statement, &parameters).await,
+                    None => {
+                        let types = query.parameter_types();
+                        let typed: Vec<_> = parameters.iter().copied().zip(types).collect();
+                        let text = self.database.table.text(query);
+                        self.client.query_typed(text, &typed).await
+                    }
                 }
+            };
+            match self.exchange(run).await {
+                // Behind a pooler we can't lower a strict default isolation level.
+                Err(error) if error.code() == Some(&SqlState::T_R_SERIALIZATION_FAILURE) => {}
+                rows => return rows.map_err(|error| self.explain(error)),
             }
-        };
-        match self.exchange(run).await? {
-            Err(error) if error.code() == Some(&SqlState::T_R_SERIALIZATION_FAILURE) => Ok(None),
-            Err(error) if fault::outdates_survey(&error) => {
-                self.retired.send_replace(true);
-                Ok(None)
-            }
-            rows => rows.map(Some).map_err(|error| self.failed(error)),
         }
     }
 
@@ -87,57 +88,97 @@ impl Connection {
         row.try_get(index).map_err(|error| self.explain(error))
     }
 
+    /// The second column of a row.
+    pub fn key_in(&self, row: &Row) -> Result<Key, StoreError> {
+        Ok(String::from_utf8_lossy(self.column(row, 1)?).into())
+    }
+
     /// Runs statements that have no parameters, as one transaction.
     pub async fn execute(&self, statements: &str) -> Result<(), StoreError> {
-        self.in_time(self.client.batch_execute(statements)).await
+        let executed = self.exchange(self.client.batch_execute(statements)).await;
+        executed.map_err(|error| self.explain(error))
     }
 
-    /// Awaits the driver for one request timeout, and retires the connection if it is at fault.
+    /// For work that the driver doesn't bound by the request timeout.
     pub async fn in_time<T>(
         &self,
-        work: impl Future<Output = Result<T, tokio_postgres::Error>>,
+        work: impl Future<Output = Result<T, StoreError>>,
     ) -> Result<T, StoreError> {
-        (self.exchange(work).await?).map_err(|error| self.failed(error))
+        let (address, timeout) = (&self.database.address, self.database.timeout);
+        let outcome = tokio::time::timeout(timeout, work).await;
+        outcome.unwrap_or_else(|_| Err(StoreError::timed_out(address, timeout)))
     }
 
-    /// Every statement passes here. The outer error is a timeout, which covers the wait for a turn.
-    async fn exchange<T>(
+    /// Every statement passes here. One that gets no answer is cancelled at the next dial.
+    pub async fn exchange<T>(
         &self,
-        work: impl Future<Output = Result<T, tokio_postgres::Error>>,
-    ) -> Result<Result<T, tokio_postgres::Error>, StoreError> {
-        let Dialer {
-            address, timeout, ..
-        } = &*self.dialer;
-        let work = match self.is_pooled {
-            true => Either::Left(Box::pin(self.turns.take(&self.client, work))),
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let mut unanswered = Unanswered(Some(self));
+        let outcome = match self.is_pooled {
+            true => Either::Left(Box::pin(self.one_at_a_time.run(&self.client, work))),
             false => Either::Right(work),
         };
-        tokio::time::timeout(*timeout, work).await.map_err(|_| {
-            self.retired.send_replace(true);
-            fault::silence(address, *timeout)
-        })
+        let outcome = outcome.await;
+        (unanswered.0).take_if(|_| !outcome.as_ref().is_err_and(|error| error.code().is_none()));
+        outcome
     }
 
-    fn failed(&self, error: tokio_postgres::Error) -> StoreError {
-        // A new connection may find the new primary.
-        let calls_for_new = [
-            SqlState::READ_ONLY_SQL_TRANSACTION,
-            SqlState::UNDEFINED_PSTATEMENT,
-        ];
-        if error.code().is_none_or(|code| calls_for_new.contains(code)) {
-            self.retired.send_replace(true);
+    /// A server process whose commit waits for a missing standby never notices that we hung up. Left
+    /// alone, one would pile up for each timeout, until the server had no connection for anyone.
+    ///
+    /// The process is never ended, since a middleman may own it: Pgpool-II would take the server for
+    /// dead. It ends by itself once a reply can't be sent. Before that it may start on the next
+    /// statement that we had sent, so one that is still running is tried again at the next dial.
+    pub async fn cancel_abandoned_statements(&self) {
+        // A pooler may have lent the process to another client, so only a lock's stalled statement goes.
+        const CANCEL: &str = "\
+            SELECT CASE WHEN query_start < now() - make_interval(secs => $4) \
+              THEN pg_cancel_backend(pid) END \
+            FROM pg_stat_activity WHERE pid = $1 AND backend_start <= $2 AND state = 'active' \
+              AND starts_with(query, $3) AND pid <> pg_backend_pid()";
+        let (cancel, stalled_after) = (marked(CANCEL), self.database.timeout.as_secs_f64() / 2.0);
+        let mut abandoned = self.database.abandoned.lock().clone();
+        while let Some((pid, process)) = abandoned.pop_first() {
+            let parameters = [
+                (&pid as _, Type::INT4),
+                (&process.seen_at as _, Type::TIMESTAMPTZ),
+                (&MARK as _, Type::TEXT),
+                (&stalled_after as _, Type::FLOAT8),
+            ];
+            // The server refuses if the credentials now name another role. Locks work all the same.
+            let is_running = process.server == self.process.server
+                && (self
+                    .exchange(self.client.query_typed(&cancel, &parameters))
+                    .await)
+                    .is_ok_and(|rows| !rows.is_empty());
+            if !is_running {
+                self.database.abandoned.lock().remove(&pid);
+            }
         }
-        self.explain(error)
     }
 
     /// Adds the statement that mends the fault, where there is one.
-    fn explain(&self, error: tokio_postgres::Error) -> StoreError {
+    pub fn explain(&self, error: Error) -> StoreError {
         let lacks_grant = error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE);
-        let fault = fault::from_driver(&self.dialer.address, error);
+        let fault = fault::from_driver(&self.database.address, error);
         if !lacks_grant {
             return fault;
         }
-        let grants = self.dialer.table.grants(&self.role);
+        let grants = self.database.table.grants(&self.role);
         StoreError::rejected(format_args!("{fault}. Run: {grants}"))
+    }
+}
+
+struct Unanswered<'a>(Option<&'a Connection>);
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        if let Some(Connection {
+            database, process, ..
+        }) = self.0
+        {
+            database.abandoned.lock().insert(process.pid, *process);
+        }
     }
 }

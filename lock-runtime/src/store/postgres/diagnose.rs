@@ -1,19 +1,13 @@
 //! What `lockctl doctor` checks on PostgreSQL.
 
-use std::time::{Duration, Instant};
-
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
-use super::PostgresStore;
 use super::connection::Connection;
-use super::dial::driven;
+use super::dial::Dialer;
 use super::table::marked;
 use crate::store::StoreError;
-use crate::store::diagnosis::{Finding, Report, Verdict};
-
-const PINGS: usize = 21;
-const SLOW: Duration = Duration::from_millis(10);
+use crate::store::diagnosis::{Finding, Report, Verdict, latency, unreachable};
 
 const FACTS: &str = "\
 SELECT current_setting('fsync')::bool, \
@@ -42,35 +36,31 @@ struct Facts {
     other_grantees: Vec<String>,
 }
 
-impl PostgresStore {
-    pub(super) async fn report(&self) -> Report {
-        let findings = async {
-            let (connection, mut driver) = self.dialer.dial().await?;
-            let findings = driven(&mut driver, examine(&connection)).await;
-            self.dialer.hang_up(connection, driver).await;
-            findings
-        };
-        let unreachable = |fault: StoreError| {
-            let verdict = Verdict::Broken("Check the server and the network to it.");
-            vec![("connection", verdict.on(fault.in_full().to_string()))]
-        };
-        Report {
-            title: format!("PostgreSQL {}", self.dialer.address),
-            findings: findings.await.unwrap_or_else(unreachable),
-        }
+pub(super) async fn report(dialer: &Dialer) -> Report {
+    let findings = dialer.briefly(|it| async move { examine(&it).await }).await;
+    Report {
+        title: format!("PostgreSQL {}", dialer.database.address),
+        findings: findings.unwrap_or_else(|fault| vec![("connection", unreachable(fault))]),
     }
 }
 
 async fn examine(connection: &Connection) -> Result<Vec<(&'static str, Finding)>, StoreError> {
-    let table = &connection.dialer.table.name;
+    let table = &connection.database.table.name;
     let parameters = [(table as _, Type::TEXT)];
     let query = marked(FACTS);
     let row = connection.client.query_typed_one(&query, &parameters);
+    let row = async {
+        connection
+            .exchange(row)
+            .await
+            .map_err(|it| connection.explain(it))
+    };
+    let ping = || connection.in_time(connection.execute("SELECT"));
     let facts = Facts::read(connection, &connection.in_time(row).await?)?;
     // No connection is made without the grants.
     let grants = format!("{} may read and write {table}", connection.role);
     Ok(vec![
-        ("latency", latency(connection).await?),
+        ("latency", latency(ping).await),
         ("durability", facts.durability()),
         ("standbys", facts.standbys()),
         ("pooler", pooler(connection)),
@@ -78,26 +68,6 @@ async fn examine(connection: &Connection) -> Result<Vec<(&'static str, Finding)>
         ("access", facts.access()),
         ("vacuum", facts.vacuum()),
     ])
-}
-
-async fn latency(connection: &Connection) -> Result<Finding, StoreError> {
-    let mut times = Vec::new();
-    for _ in 0..PINGS {
-        let sent = Instant::now();
-        connection.execute("SELECT").await?;
-        times.push(sent.elapsed());
-    }
-    times.sort_unstable();
-    let (median, worst) = (times[PINGS / 2], times[PINGS - 1]);
-    let verdict = match median < SLOW {
-        true => Verdict::Fine,
-        false => Verdict::Warning(
-            "A lock costs two round trips. Move the server nearer, and keep leases far above the worst.",
-        ),
-    };
-    Ok(verdict.on(format!(
-        "median {median:.1?}, worst {worst:.1?} of {PINGS} round trips"
-    )))
 }
 
 fn pooler(connection: &Connection) -> Finding {

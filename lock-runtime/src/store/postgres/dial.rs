@@ -2,40 +2,31 @@
 
 use std::future::poll_fn;
 use std::sync::{Arc, Once};
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse, FusedFuture, try_join_all};
-use tokio::sync::mpsc::UnboundedSender;
-use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::sync::mpsc::{self, UnboundedReceiver};
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_postgres::{AsyncMessage, Client, Config};
 
-use super::connection::{Backend, Connection};
+use super::connection::{Connection, Database, Process};
 use super::hosts::{self, Host};
-use super::notices::Incoming;
 use super::server::Servers;
 use super::survey::Survey;
 use super::table::{Query, Table};
 use super::tls::Tls;
-use super::turns::Turns;
 use super::url::Url;
 use super::{fault, pooler};
 use crate::store::{Provider, Settings, StoreError};
 
 /// Does a connection's reading and writing while it is polled, and ends with the connection.
-pub(super) type Driver = Fuse<BoxFuture<'static, ()>>;
+type Traffic = Fuse<BoxFuture<'static, ()>>;
+/// The notifications that arrive on a connection.
+type Payloads = UnboundedReceiver<String>;
 
 pub(super) struct Dialer {
-    /// The URL's hosts, for messages.
-    pub address: String,
-    pub timeout: Duration,
-    pub table: Table,
-    pub servers: Servers,
-    /// A manager dials every few seconds, and would fill the log.
-    pub exposure_warning: Once,
-    /// Takes the notifications of every connection.
-    pub incoming: UnboundedSender<Incoming>,
+    pub database: Arc<Database>,
+    servers: Servers,
     hosts: Vec<Host>,
     /// Names no host.
     config: Config,
@@ -54,12 +45,12 @@ SET tcp_user_timeout = 10000";
 struct Visit {
     address: String,
     client: Client,
-    backend: Backend,
+    process: Process,
     survey: Survey,
 }
 
 impl Dialer {
-    pub fn new(settings: Settings, incoming: UnboundedSender<Incoming>) -> Result<Self, String> {
+    pub fn new(settings: Settings) -> Result<Self, String> {
         let url = Url::parse(&settings.url)
             .map_err(|why| format!("the PostgreSQL URL is invalid: {why}"))?;
         let mut config = url.config.clone();
@@ -68,72 +59,78 @@ impl Dialer {
         if config.get_application_name().is_none() {
             config.application_name("lock-runtime");
         }
-        Ok(Self {
+        let database = Database {
             address: url.addresses().join(","),
             timeout: settings.request_timeout,
             table: Table::in_schema(url.schema.as_deref().unwrap_or("public")),
-            servers: Servers::default(),
             exposure_warning: Once::new(),
+            abandoned: Default::default(),
+            rows_written: Default::default(),
+            vacuum_is_due: Default::default(),
+        };
+        Ok(Self {
+            database: Arc::new(database),
+            servers: Servers::default(),
             config,
             credentials: settings.credentials,
             tls: Tls::new(&url, settings.tls)?,
             said_to_be_pooled: url.pooled,
             hosts: url.hosts,
-            incoming,
         })
     }
 
-    /// Stays with the latest server if that answers, and follows a promotion at once.
-    pub async fn dial(self: &Arc<Self>) -> Result<(Connection, Driver), StoreError> {
-        self.dial_with(|visit| self.servers.is_latest_or_heir(visit.backend.server))
-            .await
-    }
-
-    /// Hears every host, which brings all managers to one server should two take writes.
-    pub async fn dial_afresh(self: &Arc<Self>) -> Result<(Connection, Driver), StoreError> {
-        self.dial_with(|_| false).await
-    }
-
-    async fn dial_with(
-        self: &Arc<Self>,
-        is_enough: impl Fn(&Visit) -> bool,
-    ) -> Result<(Connection, Driver), StoreError> {
-        let deadline = Instant::now() + self.timeout;
-        let dial = async {
-            let config = self.config_with_credentials().await?;
-            let visit = |host| self.visit(host, &config);
-            let is_enough = |(visit, _): &_| is_enough(visit);
-            let visits =
-                hosts::visit_all(&self.hosts, deadline, self.timeout, visit, is_enough).await;
-            // A host that answered later may have shown a higher timeline.
-            let unless_replaced = |outcome: Result<(Visit, _), _>| {
-                let (visit, driver) = outcome?;
-                self.servers
-                    .check_timeline(visit.backend.server, &visit.address)?;
-                Ok((visit, driver))
-            };
-            let (visit, mut driver) =
-                hosts::first_success(visits.into_iter().map(unless_replaced))?;
-            let connection = driven(&mut driver, self.set_up(visit)).await?;
-            Ok((connection, driver))
+    /// It takes the latest server, or a standby of that which was promoted, as soon as it answers.
+    /// One that `hears_every_host` compares them all. If two take writes, that brings every manager
+    /// to the same.
+    pub async fn dial(
+        &self,
+        hears_every_host: bool,
+        deadline: Instant,
+    ) -> Result<(Connection, Traffic, Payloads), StoreError> {
+        let config = self.config_with_credentials().await?;
+        let visit = |host| self.visit(host, &config);
+        let is_enough = |(visit, ..): &(Visit, _, _)| {
+            !hears_every_host && self.servers.is_latest_or_heir(visit.process.server)
         };
-        let dialled = tokio::time::timeout_at(deadline, Box::pin(dial)).await;
-        let silence = |_| Err(fault::silence(&self.address, self.timeout));
-        dialled.unwrap_or_else(silence).map_err(StoreError::unsent)
+        let visits = hosts::visit_all(
+            &self.hosts,
+            deadline,
+            self.database.timeout,
+            visit,
+            is_enough,
+        )
+        .await;
+        // A host that answered later may have shown a higher timeline.
+        let unless_replaced = |outcome: Result<(Visit, _, _), _>| {
+            let visited = outcome?;
+            (self.servers).check_timeline(visited.0.process.server, &visited.0.address)?;
+            Ok(visited)
+        };
+        let (visit, mut traffic, payloads) =
+            hosts::first_success(visits.into_iter().map(unless_replaced))?;
+        let connection = driven(&mut traffic, self.set_up(visit)).await?;
+        Ok((connection, traffic, payloads))
     }
 
-    /// Ends a connection with a goodbye, so that the server logs no complaint.
-    pub async fn hang_up(&self, connection: Connection, driver: Driver) {
-        drop(connection);
-        if !driver.is_terminated() {
-            let _ = tokio::time::timeout(self.timeout, driver).await;
-        }
+    /// Does `work` on a connection of its own, and then says goodbye to the server.
+    pub async fn briefly<T, F: Future<Output = Result<T, StoreError>>>(
+        &self,
+        work: impl FnOnce(Connection) -> F,
+    ) -> Result<T, StoreError> {
+        let (address, time) = (&self.database.address, self.database.timeout);
+        let deadline = Instant::now() + time;
+        let dialled = timeout_at(deadline, self.dial(false, deadline)).await;
+        let (connection, mut traffic, _) =
+            dialled.map_err(|_| StoreError::timed_out(address, time))??;
+        let outcome = driven(&mut traffic, work(connection)).await;
+        let _ = timeout(time, finish(traffic)).await;
+        outcome
     }
 
     async fn config_with_credentials(&self) -> Result<Config, StoreError> {
         let mut config = self.config.clone();
         if let Some(provider) = &self.credentials {
-            let credentials = provider.fetch(self.timeout).await?;
+            let credentials = provider.fetch(self.database.timeout).await?;
             config.password(credentials.password);
             if !credentials.user.is_empty() {
                 config.user(credentials.user);
@@ -142,7 +139,11 @@ impl Dialer {
         Ok(config)
     }
 
-    async fn log_in(&self, host: &Host, config: &Config) -> Result<(Client, Driver), StoreError> {
+    async fn log_in(
+        &self,
+        host: &Host,
+        config: &Config,
+    ) -> Result<(Client, Traffic, Payloads), StoreError> {
         let (client, mut socket) = self.tls.connect(host, config).await.map_err(|error| {
             // The provider may have better credentials next time.
             let may_pass = self.credentials.is_some() && fault::is_refused_login(&error);
@@ -152,27 +153,32 @@ impl Dialer {
                 false => fault,
             }
         })?;
-        let incoming = self.incoming.clone();
-        let driver = async move {
+        let (heard, payloads) = mpsc::unbounded_channel();
+        let traffic = async move {
             while let Some(Ok(message)) = poll_fn(|cx| socket.poll_message(cx)).await {
                 match message {
                     AsyncMessage::Notification(notification) => {
-                        let _ = incoming.send(Incoming::Payload(notification.payload().to_owned()));
+                        let _ = heard.send(notification.payload().to_owned());
                     }
-                    // Hanging up keeps the success that follows from being taken for a grant.
+                    // The statement's success comes next, though no standby has it. Hang up, so
+                    // that it isn't taken for a grant.
                     AsyncMessage::Notice(warning) if fault::skipped_standby(&warning) => return,
                     _ => {}
                 }
             }
         };
-        Ok((client, driver.boxed().fuse()))
+        Ok((client, traffic.boxed().fuse(), payloads))
     }
 
-    async fn visit(&self, host: &Host, config: &Config) -> Result<(Visit, Driver), StoreError> {
-        let (client, mut driver) = self.log_in(host, config).await?;
+    async fn visit(
+        &self,
+        host: &Host,
+        config: &Config,
+    ) -> Result<(Visit, Traffic, Payloads), StoreError> {
+        let (client, mut traffic, payloads) = self.log_in(host, config).await?;
         let address = host.to_string();
         let failed = |error| fault::from_driver(&address, error);
-        let survey = driven(&mut driver, Survey::take(&client, &self.table)).await;
+        let survey = driven(&mut traffic, Survey::take(&client, &self.database.table)).await;
         let survey = survey.map_err(failed)?;
         if survey.is_read_only {
             return Err(StoreError::transient(format_args!(
@@ -180,9 +186,9 @@ impl Dialer {
             )));
         }
         let server = self.servers.identify(&client, survey.server_started);
-        let server = driven(&mut driver, server).await.map_err(failed)?;
+        let server = driven(&mut traffic, server).await.map_err(failed)?;
         self.servers.check_timeline(server, &address)?;
-        let backend = Backend {
+        let process = Process {
             server,
             pid: survey.pid,
             seen_at: survey.now,
@@ -190,35 +196,37 @@ impl Dialer {
         let visit = Visit {
             address,
             client,
-            backend,
+            process,
             survey,
         };
-        Ok((visit, driver))
+        Ok((visit, traffic, payloads))
     }
 
-    async fn set_up(self: &Arc<Self>, visit: Visit) -> Result<Connection, StoreError> {
+    async fn set_up(&self, visit: Visit) -> Result<Connection, StoreError> {
         let Visit {
             address,
             client,
-            backend,
+            process,
             survey,
         } = visit;
-        let seems_pooled = pooler::announced_pid(&client).await != Some(backend.pid);
+        let seems_pooled = pooler::announced_pid(&client).await != Some(process.pid);
         let mut connection = Connection {
-            dialer: self.clone(),
-            table_oid: self.ready_table(&client, &survey).await?,
-            grace: self.servers.adopt(backend.server, &address)?,
+            database: self.database.clone(),
+            table_oid: self.database.ready_table(&client, &survey).await?,
             client,
-            backend,
+            process,
             role: survey.role,
             is_pooled: self.said_to_be_pooled.unwrap_or(seems_pooled),
-            turns: Turns::default(),
+            one_at_a_time: Default::default(),
             prepared: Vec::new(),
-            retired: watch::Sender::new(false),
         };
         if !connection.is_pooled {
             self.prepare(&mut connection).await?;
         }
+        connection.cancel_abandoned_statements().await;
+        // Another dial may have found a higher timeline since this one chose its host.
+        self.servers.check_timeline(process.server, &address)?;
+        *self.servers.latest.lock() = Some(process.server);
         Ok(connection)
     }
 
@@ -230,26 +238,34 @@ impl Dialer {
              SET plan_cache_mode = force_generic_plan; SET jit = off; \
              SET client_min_messages = warning; \
              SET enable_seqscan = off; SET enable_bitmapscan = off; {GIVE_UP_ON_DEAD_LINK}",
-            self.timeout.as_millis().max(1)
+            self.database.timeout.as_millis().max(1)
         );
         let client = &connection.client;
         let prepare = async |query| {
-            let text = self.table.text(query);
+            let text = self.database.table.text(query);
             client.prepare_typed(text, &query.parameter_types()).await
         };
-        let statements = connection.in_time(try_join_all(Query::ALL.map(prepare)));
+        let statements = try_join_all(Query::ALL.map(prepare));
+        let statements = async { statements.await.map_err(|error| connection.explain(error)) };
         let ((), prepared) = tokio::try_join!(connection.execute(&settings), statements)?;
         connection.prepared = prepared;
         Ok(())
     }
 }
 
-/// Awaits `work`, which uses the connection of `driver`. If that closes, `work` gets the error.
-pub(super) async fn driven<T>(driver: &mut Driver, work: impl Future<Output = T>) -> T {
+/// Awaits `work`, which uses the connection of `traffic`. If that closes, `work` gets the error.
+pub(super) async fn driven<T>(traffic: &mut Traffic, work: impl Future<Output = T>) -> T {
     let mut work = std::pin::pin!(work);
     tokio::select! {
         biased;
         outcome = &mut work => outcome,
-        () = driver => work.await,
+        () = traffic => work.await,
+    }
+}
+
+/// Polls `traffic` to its end, which it may have reached already.
+pub(super) async fn finish(traffic: Traffic) {
+    if !traffic.is_terminated() {
+        traffic.await;
     }
 }

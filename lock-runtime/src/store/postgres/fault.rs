@@ -1,4 +1,4 @@
-//! The driver's errors, sorted into those that may pass and those that won't.
+//! The errors of tokio-postgres, sorted into those that may pass and those that won't.
 
 use std::error::Error as _;
 use std::io;
@@ -22,7 +22,7 @@ pub(super) fn from_driver(address: &str, error: Error) -> StoreError {
     // rustls reports a bad certificate as invalid data.
     let may_pass = io_error.is_some_and(|io: &io::Error| io.kind() != io::ErrorKind::InvalidData);
     let kind = match may_pass || error.is_closed() {
-        true => ErrorKind::Transient,
+        true => ErrorKind::Disconnected,
         false => ErrorKind::Rejected,
     };
     let message = format!("{address}: {error}");
@@ -32,25 +32,22 @@ pub(super) fn from_driver(address: &str, error: Error) -> StoreError {
     }
 }
 
-pub(super) fn silence(address: &str, waited: std::time::Duration) -> StoreError {
-    StoreError::transient(format_args!("{address} did not answer within {waited:?}"))
-}
-
 /// A commit whose wait for a standby is cancelled succeeds, with only this warning.
 pub(super) fn skipped_standby(warning: &DbError) -> bool {
     warning.routine() == Some("SyncRepWaitForLSN")
 }
 
-/// Whether the server or the table is no longer what the dial found. Without a unique `key_hash`,
-/// the `ON CONFLICT` of an insert is an invalid reference.
-pub(super) fn outdates_survey(error: &Error) -> bool {
-    error
-        .as_db_error()
-        .is_some_and(|refusal| match *refusal.code() {
-            SqlState::UNDEFINED_TABLE | SqlState::INVALID_COLUMN_REFERENCE => true,
-            SqlState::INVALID_TEXT_REPRESENTATION => refusal.message().contains(HAS_CHANGED),
-            _ => false,
-        })
+/// Whether the session has ended, or the server or the table is no longer what the dial found. The
+/// next dial follows such a change, or names it.
+fn needs_new_connection(refusal: &DbError) -> bool {
+    match *refusal.code() {
+        // Without a unique `key_hash`, the `ON CONFLICT` of an insert is an invalid reference.
+        SqlState::UNDEFINED_TABLE | SqlState::INVALID_COLUMN_REFERENCE => true,
+        SqlState::READ_ONLY_SQL_TRANSACTION | SqlState::UNDEFINED_PSTATEMENT => true,
+        SqlState::ADMIN_SHUTDOWN => true,
+        SqlState::INVALID_TEXT_REPRESENTATION => refusal.message().contains(HAS_CHANGED),
+        _ => false,
+    }
 }
 
 /// Whether the server lacks a function, has it turned off, or keeps it from this role.
@@ -80,11 +77,12 @@ fn error_code(refusal: &DbError) -> String {
 }
 
 fn kind_of(refusal: &DbError) -> ErrorKind {
-    let code = refusal.code();
-    let may_pass = *code == SqlState::READ_ONLY_SQL_TRANSACTION
-        || (PASSING_CLASSES.iter()).any(|class| code.code().starts_with(class));
-    match may_pass && !is_poolers_refusal(refusal) {
-        true => ErrorKind::Transient,
-        false => ErrorKind::Rejected,
+    let is_in = |class| refusal.code().code().starts_with(class);
+    if needs_new_connection(refusal) {
+        ErrorKind::Disconnected
+    } else if PASSING_CLASSES.into_iter().any(is_in) && !is_poolers_refusal(refusal) {
+        ErrorKind::Transient
+    } else {
+        ErrorKind::Rejected
     }
 }

@@ -9,7 +9,6 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, timeout_at};
 use tokio_postgres::Config;
 
-use super::fault;
 use crate::store::StoreError;
 
 pub(super) struct Host {
@@ -60,7 +59,7 @@ pub(super) async fn visit_all<'a, T, F: Future<Output = Result<T, StoreError>>>(
 ) -> Vec<Result<T, StoreError>> {
     let numbered = |(index, host)| visit(host).map(move |outcome| (index, outcome));
     let mut visits: FuturesUnordered<_> = hosts.iter().enumerate().map(numbered).collect();
-    let silence = |host: &Host| Err(fault::silence(&host.to_string(), time));
+    let silence = |host: &Host| Err(StoreError::timed_out(host, time));
     let mut outcomes: Vec<_> = hosts.iter().map(silence).collect();
     let mut until = deadline;
     while let Ok(Some((index, outcome))) = timeout_at(until, visits.next()).await {

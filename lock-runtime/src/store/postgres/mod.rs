@@ -1,131 +1,113 @@
-//! Locks in PostgreSQL: one row for each key in use, which holds that key's record.
+//! PostgreSQL as a backend of `store/rows`.
 //!
-//! ```text
-//! session ──tasks──▶ round ──rows──▶ connection      a lane's requests, batched
-//!                      │                 ▲
-//!                Record::apply      link ─ dial      one connection for each lane
-//! ```
-//!
-//! A dial picks one of the `hosts`, by the rules of `server`, and takes a `survey` of its table.
-//! `table` has the SQL for locks, `format` the stored entries, and `edit` the conditions of a
-//! write. Wake-ups come by `notices`, or behind a pooler by `polling`.
+//! A `dial` picks one of the `hosts`, by the rules of `server`, and takes a `survey` of its table.
+//! `table` has the SQL for locks, and `rows` fills in its parameters. Wake-ups come by `notices`,
+//! except behind a `pooler`.
 
-mod chores;
 mod connection;
 #[cfg(feature = "cli")]
 mod diagnose;
 mod dial;
-mod edit;
 mod fault;
-mod format;
 mod hosts;
-mod link;
 mod notices;
-mod polling;
 mod pooler;
-mod round;
 mod rows;
+mod serial;
 mod server;
-mod session;
 mod survey;
 mod table;
-mod task;
 mod tls;
-mod turns;
 mod url;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::sync::mpsc::{self, UnboundedReceiver};
+use tokio::time::{Instant, sleep};
 
-use self::chores::Wear;
-use self::dial::Dialer;
-use self::link::Link;
-use self::notices::Incoming;
-use self::polling::Stakes;
-use self::session::PostgresSession;
-use crate::store::{Identity, Lane, Notice, Session, Settings, Store, StoreError};
+use self::dial::{Dialer, driven};
+use crate::store::rows::{Backend, Opened, Purpose};
+use crate::store::{Settings, StoreError};
 
-pub(super) struct PostgresStore {
-    identity: Identity,
-    dialer: Arc<Dialer>,
-    /// It also listens, polls and sweeps.
-    cleanup: Arc<Link>,
-    renewals: Arc<Link>,
-    incoming: tokio::sync::Mutex<UnboundedReceiver<Incoming>>,
-    stakes: Stakes,
-    wear: Wear,
-}
+/// While a long transaction keeps dead rows alive, each vacuum takes longer and frees nothing.
+const REST_PER_VACUUM_TIME: u32 = 10;
+const LONGEST_REST: Duration = Duration::from_secs(5);
 
-impl PostgresStore {
-    pub fn open(settings: Settings, identity: Identity) -> Result<Arc<Self>, String> {
+pub(super) struct Postgres(Dialer);
+
+impl Postgres {
+    pub fn new(settings: Settings) -> Result<Self, String> {
         if settings.replica_acks > 0 {
-            return Err(
-                "replica_acks has no meaning on PostgreSQL, where the server decides \
-                        which standbys a commit waits for; set synchronous_standby_names there"
-                    .into(),
-            );
+            let why = "replica_acks has no meaning on PostgreSQL, where the server decides which \
+                       standbys a commit waits for; set synchronous_standby_names there";
+            return Err(why.into());
         }
-        let (sender, incoming) = mpsc::unbounded_channel();
-        Ok(Arc::new(Self {
-            dialer: Arc::new(Dialer::new(settings, sender)?),
-            identity,
-            cleanup: Link::new(Lane::Cleanup),
-            renewals: Link::new(Lane::Renewals),
-            incoming: incoming.into(),
-            stakes: Stakes::default(),
-            wear: Wear::default(),
-        }))
-    }
-
-    /// Whether a hold that was granted now could be renewed, and released by the watchdog.
-    fn can_keep_holds(&self) -> bool {
-        self.renewals.current().is_some() && self.cleanup.current().is_some()
-    }
-
-    async fn open_watchdog_links(&self) -> Result<(), StoreError> {
-        tokio::try_join!(self.renewals.connection(), self.cleanup.connection()).map(drop)
+        Dialer::new(settings).map(Self)
     }
 }
 
 #[async_trait]
-impl Store for PostgresStore {
+impl Backend for Postgres {
     fn name(&self) -> &'static str {
         "PostgreSQL"
     }
 
-    async fn connect(&self) -> Result<(), StoreError> {
-        let (connection, driver) = self.dialer.dial().await?;
-        self.dialer.hang_up(connection, driver).await;
-        Ok(())
+    fn address(&self) -> &str {
+        &self.0.database.address
     }
 
-    /// The server can't tell whether a waiter is still there, so each waiter asks for itself.
-    fn hands_over(&self) -> bool {
-        false
+    async fn dial(&self, purpose: Purpose, deadline: Instant) -> Result<Opened, StoreError> {
+        let hears_every_host = matches!(purpose, Purpose::Check);
+        let (connection, mut traffic, payloads) = self.0.dial(hears_every_host, deadline).await?;
+        let connection = Arc::new(connection);
+        let mut delivery = None;
+        if let Purpose::Listening(client, sink) = purpose
+            && !connection.is_pooled
+        {
+            let listen = format!("LISTEN {}", notices::channel(client));
+            driven(&mut traffic, connection.execute(&listen)).await?;
+            delivery = Some(notices::deliver(
+                payloads,
+                Arc::downgrade(&connection),
+                sink,
+            ));
+        }
+        let server = connection.process.server;
+        Ok(Opened {
+            rows: connection,
+            traffic: Box::pin(async move {
+                tokio::select! {
+                    biased;
+                    () = dial::finish(traffic) => {}
+                    Some(()) = futures_util::future::OptionFuture::from(delivery) => {}
+                }
+            }),
+            run: format!("{server:?}"),
+            history: server.history.map(|history| format!("{history:?}")),
+        })
     }
 
-    fn session(self: Arc<Self>, lane: Lane) -> Arc<dyn Session> {
-        let link = match lane {
-            Lane::Caller => Link::new(lane),
-            Lane::Cleanup => self.cleanup.clone(),
-            Lane::Renewals => self.renewals.clone(),
-        };
-        Arc::new(PostgresSession::new(self, link))
-    }
-
-    async fn listen(&self, notify: &(dyn Fn(Notice) + Sync)) {
-        tokio::join!(
-            self.deliver_notices(notify),
-            self.keep_polling(),
-            self.keep_sweeping(),
-            self.keep_redialling(),
-        );
+    /// Vacuums on a connection of its own, where that holds up no request. For a role that doesn't
+    /// own the table, the server skips it with a warning.
+    async fn tend(&self) {
+        let database = &self.0.database;
+        loop {
+            database.vacuum_is_due.notified().await;
+            let started = Instant::now();
+            let vacuum = database.table.vacuum();
+            let vacuumed = self
+                .0
+                .briefly(|it| async move { it.in_time(it.execute(&vacuum)).await });
+            if let Err(fault) = vacuumed.await {
+                tracing::debug!(error = %fault.in_full(), "the table of locks was not vacuumed");
+            }
+            sleep(LONGEST_REST.min(started.elapsed() * REST_PER_VACUUM_TIME)).await;
+        }
     }
 
     #[cfg(feature = "cli")]
-    async fn diagnose(&self, _prefix: &str) -> Vec<super::diagnosis::Report> {
-        vec![self.report().await]
+    async fn diagnose(&self) -> Vec<super::diagnosis::Report> {
+        vec![diagnose::report(&self.0).await]
     }
 }

@@ -3,39 +3,32 @@
 //! A payload is a key and a hint, with spaces between the words. The key is `=` and its
 //! percent-encoded text, or, if that is too long for a payload, `#` and its hash.
 
+use std::sync::Weak;
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
-use super::PostgresStore;
-use super::task::{KeyHash, Task};
+use super::connection::Connection;
+use super::table::Query;
 use crate::store::{ClientId, Hint, Key, Notice, Owner};
 
 /// The server refuses a payload of 8,000 bytes.
 const LONGEST_KEY: usize = 7000;
-/// With these and all that is not ASCII, a payload passes through a database of any encoding.
+/// These are escaped, and all that is not ASCII, so that any encoding of the database will do.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
-
-pub(super) enum Incoming {
-    Payload(String),
-    Notice(Notice),
-}
 
 #[derive(Debug, PartialEq)]
 enum Subject {
     Key(Key),
-    Hash(KeyHash),
+    Hash(Vec<u8>),
 }
 
 pub(super) fn channel(client: ClientId) -> String {
     format!("lock_{:032x}", client.0)
 }
 
-pub(super) fn payload(task: &Task, hint: Hint) -> String {
-    encode(&task.key, &task.hash, hint)
-}
-
-fn encode(key: &str, hash: &KeyHash, hint: Hint) -> String {
+pub(super) fn encode(key: &str, hash: &[u8], hint: Hint) -> String {
     let mut subject = format!("={}", percent_encode(key.as_bytes(), ESCAPED));
     if subject.len() > LONGEST_KEY {
         subject = format!("#{}", percent_encode(hash, ESCAPED));
@@ -54,7 +47,9 @@ fn decode(payload: &str) -> Option<(Subject, Hint)> {
     let (subject, hint) = words.split_first()?;
     let subject = match subject.split_at_checked(1)? {
         ("=", key) => Subject::Key(percent_decode_str(key).decode_utf8().ok()?.into()),
-        ("#", hash) => Subject::Hash(Vec::from_iter(percent_decode_str(hash)).try_into().ok()?),
+        ("#", hash) => Subject::Hash(
+            Some(Vec::from_iter(percent_decode_str(hash))).filter(|it| it.len() == 32)?,
+        ),
         _ => return None,
     };
     let hint = match hint {
@@ -66,44 +61,42 @@ fn decode(payload: &str) -> Option<(Subject, Hint)> {
     Some((subject, hint))
 }
 
-impl PostgresStore {
-    pub(super) fn receive(&self, incoming: Incoming) {
-        // The store keeps the receiver.
-        let _ = self.dialer.incoming.send(incoming);
-    }
-
-    pub(super) async fn deliver_notices(&self, notify: &(dyn Fn(Notice) + Sync)) {
-        let mut incoming = self.incoming.lock().await;
-        while let Some(next) = incoming.recv().await {
-            let notice = match next {
-                Incoming::Notice(notice) => Some(notice),
-                Incoming::Payload(payload) => self.notice_in(&payload).await,
-            };
-            notice.into_iter().for_each(notify);
+/// Turns the payloads that arrive on `connection` into notices.
+pub(super) async fn deliver(
+    mut payloads: UnboundedReceiver<String>,
+    connection: Weak<Connection>,
+    sink: UnboundedSender<Notice>,
+) {
+    while let Some(payload) = payloads.recv().await {
+        if let Some(notice) = notice_in(&payload, &connection).await {
+            let _ = sink.send(notice);
         }
     }
+}
 
-    async fn notice_in(&self, payload: &str) -> Option<Notice> {
-        let (hash, hint) = match decode(payload)? {
-            (Subject::Key(key), hint) => return Some(Notice::Key(key, hint)),
-            (Subject::Hash(hash), hint) => (hash, hint),
-        };
-        let mut rows = self.cleanup.current()?.read(&[hash]).await.ok()??;
-        Some(match rows.remove(&hash) {
-            Some(row) => Notice::Key(row.key, hint),
-            // The row went with a forced release, so only a check of every hold can find the key.
-            None => Notice::Reconnected,
-        })
-    }
+async fn notice_in(payload: &str, connection: &Weak<Connection>) -> Option<Notice> {
+    let (hash, hint) = match decode(payload)? {
+        (Subject::Key(key), hint) => return Some(Notice::Key(key, hint)),
+        (Subject::Hash(hash), hint) => (hash, hint),
+    };
+    let connection = connection.upgrade()?;
+    let rows = connection.run(Query::Read, &[&vec![hash]]).await.ok()?;
+    Some(match rows.first() {
+        Some(row) => Notice::Key(connection.key_in(row).ok()?, hint),
+        // The row went with a forced release, so only a check of every hold can find the key.
+        None => Notice::Reconnected,
+    })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::task::hash;
+    use sha2::{Digest, Sha256};
+
     use super::*;
 
     #[test]
     fn every_hint_and_key_fits_a_payload_and_comes_back() {
+        let hash = |key: &str| Sha256::digest(key).to_vec();
         let retry = Hint::Retry(Duration::from_millis(25));
         let (short, long) = ("a b%20'\0é#", "é".repeat(4096));
         for hint in [Hint::Admitted(Owner(u64::MAX)), retry, Hint::Check] {

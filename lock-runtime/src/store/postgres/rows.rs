@@ -1,111 +1,132 @@
 //! Reading and writing rows in batches: from Rust's values to the statements' parameters and back.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering;
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use sha2::{Digest, Sha256};
 
 use super::connection::{Connection, Parameter};
-use super::edit::{Decision, Edit, Kind};
-use super::format::{self, Content, OwnerId};
-use super::table::{FORMAT, Query};
-use super::task::KeyHash;
-use crate::store::record::Micros;
+use super::notices;
+use super::table::{PAGE, Query, marked};
+use crate::store::rows::format::OwnerId;
+use crate::store::rows::{Change, Edit, FirstHolder, Page, Row, Rows, Written};
 use crate::store::{Key, StoreError};
 
-pub(super) struct StoredRow {
-    pub key: Key,
-    pub version: i64,
-    /// An error if another release, or another program, wrote the row.
-    pub content: Result<Content, StoreError>,
-    /// The server's time at the reading.
-    pub now: Micros,
+/// Autovacuum comes once a minute at best, and a busy manager leaves millions of dead rows by then.
+const WRITES_PER_VACUUM: u64 = 50_000;
+
+/// The SHA-256 of a key, which fits an index as a long key would not.
+type KeyHash = [u8; 32];
+/// A key's hash, the key, and what to write there.
+type Target<'a, T> = (KeyHash, &'a Key, T);
+
+fn hash(key: &Key) -> KeyHash {
+    Sha256::digest(&**key).into()
 }
 
-pub(super) struct NewRow {
-    pub hash: KeyHash,
-    pub key: Key,
-    /// `None` for an empty row.
-    pub holder: Option<NewHolder>,
-}
+#[async_trait]
+impl Rows for Connection {
+    fn carries_notices(&self) -> bool {
+        !self.is_pooled
+    }
 
-pub(super) struct NewHolder {
-    pub owner: OwnerId,
-    /// In microseconds.
-    pub life: i64,
-    /// The server puts its time before this text.
-    pub undated_entry: String,
-}
+    async fn read(&self, keys: &[Key]) -> Result<Vec<Option<Row>>, StoreError> {
+        let hashes = column(keys, hash);
+        let found = self
+            .run(Query::Read, &[&column(&hashes, |it| &it[..])])
+            .await?;
+        let load = |row: &_| {
+            let now = self
+                .column::<SystemTime>(row, 6)?
+                .duration_since(SystemTime::UNIX_EPOCH);
+            Ok(Row {
+                format: self.column(row, 2)?,
+                version: self.column(row, 3)?,
+                last_token: self.column(row, 4)?,
+                entries: self.column(row, 5).ok(),
+                now: now.unwrap_or_default().as_micros() as u64,
+            })
+        };
+        let mut rows = self.by_hash(&found, load)?;
+        Ok(hashes.iter().map(|hash| rows.remove(hash)).collect())
+    }
 
-pub(super) struct Swap {
-    pub hash: KeyHash,
-    /// The version that was read.
-    pub seen: i64,
-    /// For a grant, the `last_token` that was read.
-    pub seen_token: Option<u64>,
-    pub edit: Edit,
-    /// Each with its channel.
-    pub notices: Vec<(String, String)>,
+    async fn write(&self, changes: &[(Key, Change)]) -> Result<Vec<Written>, StoreError> {
+        let hashes = column(changes, |(key, _)| hash(key));
+        let (mut new, mut leaving, mut edits) = (Vec::new(), Vec::new(), Vec::new());
+        for (&hash, (key, change)) in hashes.iter().zip(changes) {
+            match change {
+                Change::Create(holder) => new.push((hash, key, holder.as_ref())),
+                Change::DeleteSole(owner) => leaving.push((hash, key, owner)),
+                Change::Edit(edit) => edits.push((hash, key, edit)),
+            }
+        }
+        // It is drawn for each write, as two copies of one VM snapshot would count alike.
+        let version = getrandom::u64().map_err(StoreError::transient)? as i64;
+        let (unread, edited) = tokio::try_join!(
+            self.insert_and_delete(&new, &leaving, version),
+            self.edit(&edits, version)
+        )?;
+        self.count_dead_rows(unread.len() + edited.len());
+        let outcome = |(hash, (_, change)): (_, &(_, Change))| match change {
+            Change::Create(_) => unread.get(hash).map(|&token| Written::Created { token }),
+            Change::DeleteSole(_) => unread.get(hash).map(|_| Written::Yes),
+            Change::Edit(_) => edited.get(hash).copied(),
+        };
+        let outcomes = hashes.iter().zip(changes).map(outcome);
+        Ok(outcomes.map(|it| it.unwrap_or(Written::No)).collect())
+    }
+
+    async fn scan(&self, prefix: &str, cursor: &[u8]) -> Result<Page, StoreError> {
+        let rows = self
+            .run(Query::Scan, &[&prefix.as_bytes(), &cursor])
+            .await?;
+        let keys = rows.iter().map(|row| self.key_in(row));
+        let last_hash = rows.get(PAGE - 1).map(|row| self.column(row, 0));
+        Ok((keys.collect::<Result<_, _>>()?, last_hash.transpose()?))
+    }
+
+    async fn sweep(&self) -> Result<bool, StoreError> {
+        let swept = self.run(Query::Sweep, &[]).await?;
+        let swept = swept
+            .first()
+            .map_or(Ok(0), |row| self.column::<i64>(row, 0))? as usize;
+        self.count_dead_rows(swept);
+        Ok(swept == PAGE)
+    }
+
+    async fn ping(&self) -> Result<(), StoreError> {
+        self.execute(&marked("SELECT")).await
+    }
 }
 
 impl Connection {
-    /// The rows that exist. `None` if the statement must be run again.
-    pub async fn read(
+    /// Does both in one commit. Returns the `last_token` of each row that it wrote.
+    async fn insert_and_delete(
         &self,
-        hashes: &[KeyHash],
-    ) -> Result<Option<HashMap<KeyHash, StoredRow>>, StoreError> {
-        let hashes = column(hashes, |hash| &hash[..]);
-        let Some(rows) = self.try_run(Query::Read, &[&hashes]).await? else {
-            return Ok(None);
-        };
-        let load = |row| {
-            let stored = StoredRow {
-                key: String::from_utf8_lossy(self.column(row, 1)?).into(),
-                version: self.column(row, 3)?,
-                content: self.decode(row),
-                now: format::micros(self.column(row, 6)?),
-            };
-            Ok((self.hash_in(row)?, stored))
-        };
-        rows.iter().map(load).collect::<Result<_, _>>().map(Some)
-    }
-
-    fn decode(&self, row: &tokio_postgres::Row) -> Result<Content, StoreError> {
-        let unreadable = |why: &str| {
-            let message = format!("this key's row in {} {why}", self.dialer.table.name);
-            StoreError::rejected(message).unsent()
-        };
-        let format: i16 = self.column(row, 2)?;
-        if format != FORMAT {
-            return Err(unreadable(&format!(
-                "has format {format}, and this release knows only format {FORMAT}; upgrade it"
-            )));
-        }
-        let content = || Content::decode(row.try_get(5).ok()?, row.try_get(4).ok()?);
-        content().ok_or_else(|| unreadable("is damaged; delete it"))
-    }
-
-    /// Adds the `new` rows where none exists, and removes the rows that hold nothing but these
-    /// owners, in one commit. Returns the rows that it wrote, with their tokens.
-    pub async fn insert_and_delete(
-        &self,
-        new: &[NewRow],
-        leaving: &[(KeyHash, OwnerId)],
+        new: &[Target<'_, Option<&FirstHolder>>],
+        leaving: &[Target<'_, &OwnerId>],
+        version: i64,
     ) -> Result<HashMap<KeyHash, u64>, StoreError> {
-        let version = new_version()?;
-        let hashes = new.iter().map(|row| &row.hash);
-        let locks = advisory_locks(hashes.chain(leaving.iter().map(|(hash, _)| hash)));
+        let locks =
+            advisory_locks((new.iter().map(|it| it.0)).chain(leaving.iter().map(|it| it.0)));
         let inserting: [Parameter<'_>; 6] = [
-            &column(new, |row| &row.hash[..]),
-            &column(new, |row| row.key.as_bytes()),
+            &column(new, |(hash, ..)| &hash[..]),
+            &column(new, |(_, key, _)| key.as_bytes()),
             &column(new, |_| version),
-            &column(new, |row| Some(&row.holder.as_ref()?.owner[..])),
-            &column(new, |row| row.holder.as_ref().map_or(0, |new| new.life)),
-            &column(new, |row| Some(row.holder.as_ref()?.undated_entry.as_str())),
+            &column(new, |(.., holder)| holder.map(|it| &it.owner[..])),
+            &column(new, |(.., holder)| holder.map_or(0, |it| it.life as i64)),
+            &column(new, |(.., holder)| holder.map(|it| &*it.undated_entry)),
         ];
         let deleting: [Parameter<'_>; 2] = [
-            &column(leaving, |(hash, _)| &hash[..]),
-            &column(leaving, |(_, owner)| &owner[..]),
+            &column(leaving, |(hash, ..)| &hash[..]),
+            &column(leaving, |(.., owner)| &owner[..]),
         ];
         let locks: [Parameter<'_>; 1] = [&locks];
         let (query, parameters) = match (new, leaving) {
+            ([], []) => return Ok(HashMap::new()),
             (_, []) => (Query::Insert, [&locks[..], &inserting].concat()),
             ([], _) => (Query::Delete, [&locks[..], &deleting].concat()),
             _ => (
@@ -113,71 +134,70 @@ impl Connection {
                 [&locks[..], &inserting, &deleting].concat(),
             ),
         };
-        let rows = self.try_run(query, &parameters).await?.unwrap_or_default();
-        let load = |row| Ok((self.hash_in(row)?, self.column::<i64>(row, 1)? as u64));
-        rows.iter().map(load).collect()
+        let rows = self.run(query, &parameters).await?;
+        self.by_hash(&rows, |row| Ok(self.column::<i64>(row, 1)? as u64))
     }
 
-    /// Makes the edits whose conditions still hold, and returns which those were.
-    pub async fn swap(&self, swaps: &[Swap], durable: bool) -> Result<Vec<KeyHash>, StoreError> {
-        let version = new_version()?;
-        let notices: Vec<_> = (swaps.iter())
-            .flat_map(|swap| swap.notices.iter().map(|notice| (&swap.hash, notice)))
-            .collect();
-        let parameters: [Parameter<'_>; 14] = [
-            &advisory_locks(swaps.iter().map(|swap| &swap.hash)),
-            &durable,
-            &column(swaps, |swap| &swap.hash[..]),
-            &column(swaps, |swap| swap.decision().map(|_| swap.seen)),
-            &column(swaps, |swap| {
-                (swap.edit.kind != Kind::Extension).then_some(version)
-            }),
-            &column(swaps, |swap| {
-                Some(&swap.decision()?.sole_owner.as_ref()?[..])
-            }),
-            &column(swaps, |swap| Some(swap.decision()?.last_token as i64)),
-            &column(swaps, |swap| swap.decision().is_some_and(|it| it.frees_key)),
-            &column(swaps, |swap| swap.edit.removed.as_str()),
-            &column(swaps, |swap| swap.edit.added.as_str()),
-            &column(&notices, |(hash, _)| &hash[..]),
-            &column(&notices, |(_, (channel, _))| channel.as_str()),
-            &column(&notices, |(_, (_, payload))| payload.as_str()),
-            &column(swaps, Swap::token_in_place_of_version),
+    async fn edit(
+        &self,
+        edits: &[Target<'_, &Edit>],
+        version: i64,
+    ) -> Result<HashMap<KeyHash, Written>, StoreError> {
+        if edits.is_empty() {
+            return Ok(HashMap::new());
+        }
+        let mut notices = Vec::new();
+        for (hash, key, edit) in edits {
+            let encode =
+                |&(to, hint)| (hash, notices::channel(to), notices::encode(key, hash, hint));
+            notices.extend(edit.notices.iter().map(encode));
+        }
+        let grants = column(edits, |(.., edit)| edit.grant.as_ref());
+        let versions = column(edits, |(.., edit)| edit.new_version.as_ref());
+        let parameters: [Parameter<'_>; 16] = [
+            &advisory_locks(edits.iter().map(|(hash, ..)| *hash)),
+            &column(edits, |(hash, ..)| &hash[..]),
+            &column(edits, |(.., edit)| edit.required.join("\n")),
+            &column(edits, |(.., edit)| edit.expired.join("\n")),
+            &column(edits, |(.., edit)| edit.added.join("\n")),
+            &column(edits, |(.., edit)| edit.is_durable),
+            &column(&versions, |new| new.map(|_| version)),
+            &column(&versions, |new| new.map(|it| it.seen)),
+            &column(&versions, |new| Some(&(*new)?.sole_owner.as_ref()?[..])),
+            &column(&grants, |grant| grant.map(|it| &*it.access)),
+            &column(&grants, |grant| grant.map(|it| it.capacity)),
+            &column(&grants, |grant| Some((*grant)?.seen_token? as i64)),
+            &column(&grants, |grant| grant.map(|it| it.token as i64)),
+            &column(&notices, |(hash, ..)| &hash[..]),
+            &column(&notices, |(_, channel, _)| &**channel),
+            &column(&notices, |(.., payload)| &**payload),
         ];
-        let rows = self.try_run(Query::Swap, &parameters).await?;
-        rows.iter().flatten().map(|row| self.hash_in(row)).collect()
+        let rows = self.run(Query::Edit, &parameters).await?;
+        self.by_hash(&rows, |row| match self.column(row, 1)? {
+            Some(true) => Ok(Written::OnChangedRow),
+            Some(false) | None => Ok(Written::Yes),
+        })
     }
 
-    /// The first column of a row that was selected by one of our hashes.
-    fn hash_in(&self, row: &tokio_postgres::Row) -> Result<KeyHash, StoreError> {
-        let hash: &[u8] = self.column(row, 0)?;
-        (hash.try_into()).map_err(|_| StoreError::rejected("a key's hash has the wrong length"))
-    }
-}
-
-impl Swap {
-    /// Others may join and leave faster than a distant waiter can read and write, and it would
-    /// then block the line for ever. So a grant also goes ahead if no one has entered since the
-    /// read, as every grant raises `last_token`. An entry that the grant replaces must prove that
-    /// this is still the same row.
-    fn token_in_place_of_version(&self) -> Option<i64> {
-        let token = self.seen_token.filter(|_| !self.edit.removed.is_empty());
-        token.map(|token| token as i64)
+    /// Loads rows whose first column is a key's hash.
+    fn by_hash<T>(
+        &self,
+        rows: &[tokio_postgres::Row],
+        load: impl Fn(&tokio_postgres::Row) -> Result<T, StoreError>,
+    ) -> Result<HashMap<KeyHash, T>, StoreError> {
+        let with_hash = |row| {
+            let hash = self.column::<&[u8]>(row, 0)?.try_into();
+            Ok((hash.map_err(StoreError::rejected)?, load(row)?))
+        };
+        rows.iter().map(with_hash).collect()
     }
 
-    fn decision(&self) -> Option<&Decision> {
-        match &self.edit.kind {
-            Kind::Decision(decision) => Some(decision),
-            Kind::Extension | Kind::Groundwork => None,
+    fn count_dead_rows(&self, count: usize) {
+        let before = (self.database.rows_written).fetch_add(count as u64, Ordering::Relaxed);
+        if before / WRITES_PER_VACUUM < (before + count as u64) / WRITES_PER_VACUUM {
+            self.database.vacuum_is_due.notify_one();
         }
     }
-}
-
-/// A version that no row has had, even in an earlier life. It is drawn for each statement, since
-/// two copies of one VM snapshot would count through the same numbers.
-fn new_version() -> Result<i64, StoreError> {
-    let failed = |error| StoreError::transient(format_args!("no random number: {error}")).unsent();
-    Ok(getrandom::u64().map_err(failed)? as i64)
 }
 
 fn column<'a, R, V>(rows: &'a [R], value: impl Fn(&'a R) -> V) -> Vec<V> {
@@ -185,8 +205,8 @@ fn column<'a, R, V>(rows: &'a [R], value: impl Fn(&'a R) -> V) -> Vec<V> {
 }
 
 /// The number of a key's advisory lock is the start of its hash. Every client takes them in order.
-fn advisory_locks<'a>(hashes: impl Iterator<Item = &'a KeyHash>) -> Vec<i64> {
-    let start = |hash: &KeyHash| i64::from_be_bytes(std::array::from_fn(|index| hash[index]));
+fn advisory_locks(hashes: impl Iterator<Item = KeyHash>) -> Vec<i64> {
+    let start = |hash: KeyHash| i64::from_be_bytes(std::array::from_fn(|index| hash[index]));
     let mut locks: Vec<_> = hashes.map(start).collect();
     locks.sort_unstable();
     locks

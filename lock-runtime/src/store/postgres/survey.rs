@@ -8,7 +8,7 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{Oid, Type};
 use tokio_postgres::{Client, Error};
 
-use super::dial::Dialer;
+use super::connection::Database;
 use super::fault;
 use super::table::{Table, marked, quoted};
 use crate::store::StoreError;
@@ -112,7 +112,7 @@ impl Survey {
     }
 }
 
-impl Dialer {
+impl Database {
     /// Creates the table or closes it to the web where needed, and fails unless it is fit for use.
     pub async fn ready_table(&self, client: &Client, survey: &Survey) -> Result<Oid, StoreError> {
         let table = &self.table;

@@ -1,12 +1,13 @@
 //! The table of locks, and every statement that touches it.
 //!
-//! Each statement is a transaction of its own, and the reply to a write fits the server's buffer of
-//! 8 KiB, so a paused client holds no database lock. Keys and entries are always parameters.
+//! Each statement is a transaction of its own. The reply to a write of 128 keys fits the server's
+//! buffer of 8 KiB, so it leaves after the commit, and a client that stops reading holds no database
+//! lock. Keys and entries are always parameters.
 
 use tokio_postgres::types::Type;
 
-/// The layout of a row that this release writes. Rows of any other format are left alone.
-pub(super) const FORMAT: i16 = 1;
+use crate::store::rows::format::{AFTER_OWNER, FORMAT, WAITER};
+
 /// The most rows that one statement sweeps or lists.
 pub(super) const PAGE: usize = 1000;
 
@@ -29,7 +30,7 @@ pub(super) enum Query {
     InsertAndDelete,
     Read,
     /// Makes the edits whose conditions still hold, and sends their notices.
-    Swap,
+    Edit,
     Scan,
     Sweep,
 }
@@ -48,7 +49,7 @@ impl Query {
         Self::Delete,
         Self::InsertAndDelete,
         Self::Read,
-        Self::Swap,
+        Self::Edit,
         Self::Scan,
         Self::Sweep,
     ];
@@ -60,6 +61,7 @@ impl Query {
 
     fn own_parameter_types(self) -> &'static [Type] {
         const BYTES: Type = Type::BYTEA_ARRAY;
+        const FLAGS: Type = Type::BOOL_ARRAY;
         const NUMBERS: Type = Type::INT8_ARRAY;
         const TEXTS: Type = Type::TEXT_ARRAY;
         match self {
@@ -69,30 +71,18 @@ impl Query {
                 NUMBERS, BYTES, BYTES, NUMBERS, BYTES, NUMBERS, TEXTS, BYTES, BYTES,
             ],
             Self::Read => &[BYTES],
-            Self::Swap => &[
-                NUMBERS,
-                Type::BOOL,
-                BYTES,
-                NUMBERS,
-                NUMBERS,
-                BYTES,
-                NUMBERS,
-                Type::BOOL_ARRAY,
-                TEXTS,
-                TEXTS,
-                BYTES,
-                TEXTS,
-                TEXTS,
-                NUMBERS,
+            Self::Edit => &[
+                NUMBERS, BYTES, TEXTS, TEXTS, TEXTS, FLAGS, NUMBERS, NUMBERS, BYTES, TEXTS,
+                NUMBERS, NUMBERS, NUMBERS, BYTES, TEXTS, TEXTS,
             ],
             Self::Scan => &[Type::BYTEA, Type::BYTEA],
             Self::Sweep => &[],
         }
     }
 
-    /// A condition that is true on the primary that the dial found, while the table hides no row.
-    /// Otherwise it raises an error, by a cast that fails. A pooler can send a statement to a
-    /// standby or a new primary, where a missing row would prove nothing.
+    /// A pooler can send a statement to a standby or a new primary, where a missing row would prove
+    /// nothing. This condition is true on the primary that the dial found, while row-level security
+    /// hides no row. Otherwise it raises an error, by a cast that fails.
     fn proof(self) -> String {
         let own = self.own_parameter_types().len();
         let (started, table) = (own + 1, own + 2);
@@ -104,7 +94,8 @@ impl Query {
 
     fn text(self, table: &str) -> String {
         let proof = self.proof();
-        // The planner drops a `WHERE` once it knows that row-level security hides every row.
+        // The proof stands in `OFFSET`, as the planner drops a `WHERE` once it knows that row-level
+        // security hides every row.
         let proving = format!("OFFSET (NOT {proof})::int");
         let insert = format!(
             "INSERT INTO {table} \
@@ -124,7 +115,7 @@ impl Query {
                  RETURNING key_hash, last_token"
             )
         };
-        let clock = clock("true", &proof);
+        let clock = clock("durable", &proof);
         match self {
             Self::Insert => format!("WITH {clock} {insert}"),
             Self::Delete => format!("WITH {clock} {}", delete("$2", "$3")),
@@ -138,7 +129,7 @@ impl Query {
                 "SELECT key_hash, key, format, version, last_token, entries, clock_timestamp() \
                  FROM {table} WHERE key_hash = ANY($1) {proving}"
             ),
-            Self::Swap => swap(table, &proof),
+            Self::Edit => edit(table, &proof),
             Self::Scan => format!(
                 "SELECT key_hash, key FROM {table} \
                  WHERE key_hash > $2 AND expires_at > now() AND substr(key, 1, length($1)) = $1 \
@@ -163,54 +154,71 @@ const AFTER_CLOCK: &str = "EXISTS (TABLE clock)";
 /// and only then reads the time. The order rules out deadlocks. The locks keep another client's
 /// whole hold from passing between that reading and an insert, whose token would then be too low.
 ///
-/// Where `durable` is true, the commit waits for the disk even if the server's default does not.
-fn clock(durable: &str, proof: &str) -> String {
+/// `commit` is the value for `synchronous_commit`. It may name the column `durable`, which is the
+/// server's default, raised where needed so that the commit waits for the disk and the standbys.
+fn clock(commit: &str, proof: &str) -> String {
     format!(
         "clock AS MATERIALIZED ( \
-           SELECT clock_timestamp() AS now, \
-             CASE WHEN NOT {durable} THEN set_config('synchronous_commit', 'off', true) \
-                  WHEN current_setting('synchronous_commit') IN ('off', 'local') \
-                  THEN set_config('synchronous_commit', 'on', true) END \
-           FROM (SELECT count(pg_advisory_xact_lock(id)) FROM unnest($1) AS id WHERE {proof}) \
-             AS locks \
+           SELECT clock_timestamp() AS now, durable, set_config('synchronous_commit', {commit}, true) \
+           FROM (SELECT count(pg_advisory_xact_lock(id)), \
+               coalesce(nullif(nullif(current_setting('synchronous_commit'), 'off'), 'local'), 'on') \
+             FROM unnest($1) AS id WHERE {proof}) AS locks (count, durable) \
            WHERE count > 0)"
     )
 }
 
-/// A notice leaves the server with the commit, so a waiter that it calls in finds the new row.
-fn swap(table: &str, proof: &str) -> String {
+/// The statement for `rows::Edit`, which says what the conditions mean.
+///
+/// - It waits for the disk only if a durable edit is made.
+/// - `RETURNING` can't show the old version. So where that is not the one seen, the new version is
+///   inverted, and that shows.
+/// - A notice leaves the server with the commit, so a waiter that it calls in finds the new row.
+fn edit(table: &str, proof: &str) -> String {
     let still_holds = format!(
-        "key_hash = ANY($3) AND key_hash = hash AND format = {FORMAT} AND {AFTER_CLOCK} \
-         AND (stored.version = coalesce(seen, stored.version) OR stored.last_token = seen_token) \
-         AND entries @> removed"
+        "key_hash = ANY($2) AND key_hash = hash AND format = {FORMAT} AND {AFTER_CLOCK} \
+         AND entries @> required AND stored.last_token = coalesce(seen_token, stored.last_token)"
     );
     let new_entries = "FROM unnest(entries || added) AS entry WHERE entry <> ALL(removed)";
+    let owner = format!("split_part(split_part(entry, ' ', 3), '{AFTER_OWNER}', 1) COLLATE \"C\"");
+    let holds = format!("strpos(entry, '{WAITER}') = 0");
     format!(
         "WITH {clock}, \
-         edit AS ( \
-           SELECT hash, seen, seen_token, version, sole_owner, last_token, frees_key, \
-             string_to_array(removed, chr(10)) AS removed, string_to_array(added, chr(10)) AS added \
-           FROM unnest($3, $4, $5, $6, $7, $8, $9, $10, $14) \
-             AS edit (hash, seen, version, sole_owner, last_token, frees_key, removed, added, seen_token)), \
+         edit AS MATERIALIZED ( \
+           SELECT hash, string_to_array(required, chr(10)) AS required, \
+             string_to_array(required, chr(10)) || string_to_array(expired, chr(10)) AS removed, \
+             string_to_array(added, chr(10)) AS added, \
+             is_durable, new_version, seen, new_sole_owner, access, capacity, seen_token, token \
+           FROM unnest($2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) AS edit (hash, required, \
+             expired, added, is_durable, new_version, seen, new_sole_owner, access, capacity, \
+             seen_token, token)), \
          updated AS ( \
            UPDATE {table} AS stored \
-           SET version = coalesce(edit.version, stored.version), \
-             sole_owner = CASE WHEN edit.version IS NULL THEN stored.sole_owner \
-               WHEN stored.version = seen THEN edit.sole_owner END, \
-             last_token = coalesce(edit.last_token, stored.last_token), \
-             entries = ARRAY(SELECT entry {new_entries}), \
-             expires_at = timestamptz 'epoch' + {MICROSECOND} * ( \
-               SELECT coalesce(max(split_part(entry, ' ', 1)::bigint + split_part(entry, ' ', 2)::bigint), 0) \
+           SET version = CASE WHEN new_version IS NULL THEN version \
+               WHEN version = seen THEN new_version ELSE ~new_version END, \
+             last_token = CASE WHEN token IS NULL THEN last_token \
+               ELSE greatest(token, last_token + 1) END, \
+             (entries, sole_owner, expires_at) = (SELECT array_agg(entry), \
+               CASE WHEN new_version IS NULL THEN sole_owner \
+                 WHEN version = seen AND count(*) = 1 THEN new_sole_owner END, \
+               timestamptz 'epoch' + {MICROSECOND} * \
+                 max(split_part(entry, ' ', 1)::bigint + split_part(entry, ' ', 2)::bigint) \
                {new_entries}) \
-           FROM edit WHERE {still_holds} AND NOT frees_key RETURNING key_hash), \
+           FROM edit WHERE {still_holds} AND ( \
+             SELECT count(*) > 0 AND count(*) = count(DISTINCT {owner}) AND (token IS NULL \
+               OR count(*) FILTER (WHERE {holds}) <= capacity \
+                 AND count(*) FILTER (WHERE {holds} AND strpos(entry, access) = 0) = 0) \
+             {new_entries}) \
+           RETURNING key_hash, version <> new_version AS had_changed, is_durable), \
          deleted AS ( \
            DELETE FROM {table} AS stored USING edit \
-           WHERE {still_holds} AND frees_key RETURNING key_hash) \
-         SELECT key_hash, ( \
-           SELECT count(pg_notify(channel, payload)) \
-           FROM unnest($11, $12, $13) AS notice (hash, channel, payload) WHERE hash = key_hash) \
-         FROM (TABLE updated UNION ALL TABLE deleted) AS swapped",
-        clock = clock("$2", proof)
+           WHERE {still_holds} AND entries || added <@ removed \
+           RETURNING key_hash, false, is_durable) \
+         SELECT key_hash, had_changed, ( \
+           SELECT count(pg_notify(channel, payload)) + length(CASE WHEN is_durable \
+             THEN set_config('synchronous_commit', (SELECT durable FROM clock), true) END) \
+           FROM unnest($14, $15, $16) AS notice (hash, channel, payload) WHERE hash = key_hash) \
+         FROM (TABLE updated UNION ALL TABLE deleted) AS written",
+        clock = clock("'off'", proof)
     )
 }
 

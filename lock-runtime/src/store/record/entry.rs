@@ -38,7 +38,7 @@ pub(crate) enum Role {
     Keeper,
 }
 
-/// For people.
+/// Who an owner is, for people to read. No rule depends on it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Who {
     pub pid: u32,

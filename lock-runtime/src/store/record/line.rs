@@ -3,10 +3,17 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use super::{Entry, Listens, Micros, Notices, Record, Role, Who, later};
+use super::entry::{Entry, Micros, Role, Who, later};
+use super::state::Record;
 use crate::model::timing::{CALL_WINDOW, WAITER_LIFE};
 use crate::model::{Access, Holder};
-use crate::store::{Blocked, Claim, HandOver, Hint, Identity, InLine, Owner, Place};
+use crate::store::{Blocked, Claim, ClientId, HandOver, Hint, Identity, InLine, Owner, Place};
+
+/// The notices that an operation calls for. Send them only once its change is stored.
+pub(crate) type Notices = Vec<(ClientId, Hint)>;
+
+/// Whether the store can tell that a client would hear a notice now.
+pub(crate) type Listens<'a> = &'a dyn Fn(ClientId) -> bool;
 
 /// One operation of one client on a record. Owners in its methods are that client's.
 pub(super) struct Change<'a> {
@@ -129,19 +136,15 @@ impl Change<'_> {
     }
 
     /// Tells the waiters at these positions to ask.
-    pub fn call_in(&mut self, positions: Range<usize>, except: Option<Owner>) {
-        for waiter in &self.record.waiters[positions] {
-            if !except.is_some_and(|owner| waiter.is(self.client.client, owner)) {
-                let admitted = Hint::Admitted(waiter.owner);
-                self.notices.push((waiter.client, admitted));
-            }
-        }
+    pub fn call_in(&mut self, positions: Range<usize>) {
+        let waiters = self.record.waiters[positions].iter();
+        (self.notices).extend(waiters.map(|waiter| (waiter.client, Hint::Admitted(waiter.owner))));
     }
 
-    /// One of those called in has entered, so the next may have moved into the window.
+    /// At most `CALL_WINDOW` are called in at once. When one of them enters, this calls one more.
     pub fn call_in_next(&mut self, called: usize) {
         if called == CALL_WINDOW {
-            self.call_in(called - 1..called, None);
+            self.call_in(called - 1..called);
         }
     }
 

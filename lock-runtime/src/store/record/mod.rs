@@ -16,42 +16,24 @@
 mod entry;
 mod line;
 mod pause;
+mod state;
 
 use std::time::Duration;
 
-pub(crate) use self::entry::{Entry, Micros, Role, Who, later};
+use self::entry::later;
+pub(crate) use self::entry::{Entry, Micros, Role, Who};
 use self::line::Change;
-pub(crate) use self::pause::Neighbours;
-use super::{
-    Claim, ClientId, Forced, Hint, Identity, InLine, Keep, Next, Op, Owner, Place, Reply, Successor,
-};
-use crate::model::LockInfo;
+pub(crate) use self::line::{Listens, Notices};
+pub(crate) use self::state::{Neighbours, Record};
+use super::{Claim, Forced, Hint, Identity, InLine, Keep, Op, Owner, Place, Reply};
 use crate::model::timing::WAITER_LIFE;
 
-/// The notices that an operation calls for. Send them only once its change is stored.
-pub(crate) type Notices = Vec<(ClientId, Hint)>;
-
-/// Whether the store can tell that a client would hear a notice now.
-pub(crate) type Listens<'a> = &'a dyn Fn(ClientId) -> bool;
-
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Record {
-    /// Holders and keepers, oldest first.
-    pub holders: Vec<Entry>,
-    /// In order of place.
-    pub waiters: Vec<Entry>,
-    /// Each new token is greater than this, even if the clock stands still.
-    pub last_token: u64,
-    pub neighbours: Neighbours,
-    /// When the present run of hand-overs began. Only a store with neighbours needs it.
-    pub chain_began: Option<Micros>,
-}
-
 impl Record {
-    /// Runs one operation at the store's time `now`. An inspection's key is left empty.
+    /// Runs one operation at the store's time `now`.
     pub fn apply(
         &mut self,
         client: &Identity,
+        key: &str,
         op: &Op,
         now: Micros,
         listens: Listens<'_>,
@@ -68,66 +50,22 @@ impl Record {
             Op::Renew { claim, ttl, token } => {
                 Reply::Renewed(change.extend(claim, *ttl, Some(*token)).is_some())
             }
-            Op::Release {
-                owner,
-                keep,
-                successor,
-                ..
-            } => change.release(*owner, *keep, successor.as_deref()),
-            Op::Inspect => Reply::Inspected(change.record.inspect(now)),
+            Op::Release { owner, leaving } => change.release(*owner, leaving.keep()),
+            Op::Inspect => Reply::Inspected(change.record.inspect(key, now)),
             Op::ForceRelease => Reply::Forced(change.force_release()),
         };
         let notices = change.notices;
         if self.is_empty() {
-            self.chain_began = None;
+            self.streak_began = None;
         }
         (reply, notices)
-    }
-
-    /// An empty record is a free lock, and needn't be stored.
-    pub fn is_empty(&self) -> bool {
-        self.holders.is_empty() && self.waiters.is_empty()
-    }
-
-    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.holders.iter().chain(&self.waiters)
-    }
-
-    /// When its last entry expires.
-    pub fn expires(&self) -> Option<Micros> {
-        self.entries().map(|entry| entry.expires).max()
-    }
-
-    /// Removes the entries whose time is up. True if there were any.
-    fn prune(&mut self, now: Micros) -> bool {
-        let before = self.entries().count();
-        for entries in [&mut self.holders, &mut self.waiters] {
-            entries.retain_mut(|entry| {
-                entry.follow_clock(now);
-                entry.expires > now
-            });
-        }
-        self.entries().count() < before
-    }
-
-    fn inspect(&self, now: Micros) -> Option<LockInfo> {
-        let mut live = self.clone();
-        live.prune(now);
-        let last_holder = live.holders.iter().map(|holder| holder.expires).max();
-        let expires = last_holder.or(live.expires())?;
-        Some(LockInfo {
-            key: String::new(),
-            holders: live.holders.iter().map(Entry::describe).collect(),
-            waiters: live.waiters.iter().map(Entry::describe).collect(),
-            ttl: Some(Duration::from_micros(expires - now)),
-        })
     }
 }
 
 /// The operations.
 impl Change<'_> {
     fn acquire(&mut self, claim: &Claim, ttl: Duration, line: Option<InLine>) -> Reply {
-        // The request was sent twice, or the owner has not heard of its hand-over.
+        // The owner may hold already: the request came twice, or it has not heard of its hand-over.
         if let Some(token) = self.extend(claim, ttl, None) {
             return Reply::Granted { token };
         }
@@ -144,7 +82,7 @@ impl Change<'_> {
         let called = self.admit(claim.owner, Some(ttl));
         let token = self.token_of(claim.owner);
         match token {
-            _ if someone_died => self.call_in(0..called, None),
+            _ if someone_died => self.call_in(0..called),
             Some(_) => self.call_in_next(called),
             None => {}
         }
@@ -172,30 +110,17 @@ impl Change<'_> {
         Some(held)
     }
 
-    fn release(&mut self, owner: Owner, keep: Keep, next: Option<&Successor>) -> Reply {
+    fn release(&mut self, owner: Owner, keep: Keep) -> Reply {
         let now = self.now;
         self.record.prune(now);
         let found = self.holder(owner).is_some() || self.waiter(owner).is_some();
         self.leave_line(owner);
         let leaver = self.end_hold(owner, keep);
-
-        let next = next.filter(|next| {
-            let owner = next.claim.owner;
-            let is_known = self.holder(owner).is_some() || self.waiter(owner).is_some();
-            !is_known && self.other_permits(next.claim.access).is_none()
-        });
-        let joined = next.map(|next| (next.claim.owner, self.join(&next.claim, Some(next.line))));
-        let successor = joined.map(|(owner, _)| owner);
-        if let Some(leaver) = &leaver
-            && let Some(pause) = self.break_chain(leaver, successor)
-        {
-            let next = Next::Pause(pause);
-            return Reply::Released { found, next };
-        }
-
-        let called = self.admit(successor.unwrap_or(owner), next.and_then(|next| next.ttl));
-        self.call_in(0..called, successor);
-        // Waiters have seen the lease, and a short keep ends before they ask again.
+        let pause = leaver.as_ref().and_then(|leaver| self.break_streak(leaver));
+        let called = self.admit(Owner::NONE, None);
+        self.call_in(0..called);
+        // Waiters expect the key to stay taken for the lease. A short keep ends before their next
+        // heartbeat, so the first of them is told when.
         if leaver.is_some()
             && let Some(kept_until) = self.holder(owner).map(|keeper| keeper.expires)
             && kept_until < later(now, WAITER_LIFE)
@@ -204,14 +129,7 @@ impl Change<'_> {
             let pause = Duration::from_millis((kept_until - now).div_ceil(1000) + 1);
             self.notices.push((first.client, Hint::Retry(pause)));
         }
-        let next = joined.map_or(Next::Ask, |(successor, place)| {
-            match (self.token_of(successor), self.waiter(successor)) {
-                (Some(token), _) => Next::Granted { token },
-                (None, Some(position)) if position >= called => Next::Wait(self.blocked(place)),
-                (None, _) => Next::Ask,
-            }
-        });
-        Reply::Released { found, next }
+        Reply::Released { found, pause }
     }
 
     /// Removes the owner's hold, or makes it a keeper. Gives the entry as it was.
@@ -245,7 +163,7 @@ impl Change<'_> {
         self.notices
             .extend(holders.map(|holder| (holder.client, Hint::Check)));
         let called = self.admit(Owner::NONE, None);
-        self.call_in(0..called, None);
+        self.call_in(0..called);
         Forced::Freed
     }
 }

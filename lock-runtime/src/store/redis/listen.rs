@@ -13,20 +13,24 @@ use redis::cmd;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::sleep;
 
-use super::RedisStore;
-use super::connection::backoff::{Backoff, jittered};
 use super::connection::subscriber::{Heard, Subscriber};
 use super::primary::Primary;
 use super::script::wire;
+use super::state::StoreState;
 use crate::model::LOG_TARGET;
 use crate::model::timing::REDIAL;
-use crate::store::grace::keep_dialling;
+use crate::store::link::{Backoff, jittered, keep_dialling};
 use crate::store::{Hint, Key, Notice, StoreError};
 
 /// The longest pause before a subscriber's first redial.
 const FIRST_REDIAL: Duration = Duration::from_millis(200);
 
-type Notify<'a> = &'a (dyn Fn(Notice) + Sync);
+/// What the subscribers of all primaries share.
+#[derive(Clone, Copy)]
+struct Shared<'a> {
+    foreign_keys: &'a ForeignKeys,
+    notify: &'a (dyn Fn(Notice) + Sync),
+}
 
 /// The keys whose foreign holders we wait for.
 #[derive(Default)]
@@ -58,7 +62,15 @@ impl ForeignKeys {
     }
 }
 
-pub(super) async fn listen(store: &RedisStore, notify: Notify<'_>) {
+pub(super) async fn listen(
+    store: &StoreState,
+    foreign_keys: &ForeignKeys,
+    notify: &(dyn Fn(Notice) + Sync),
+) {
+    let shared = Shared {
+        foreign_keys,
+        notify,
+    };
     loop {
         let primaries = store.primaries();
         let demoted = async {
@@ -66,23 +78,23 @@ pub(super) async fn listen(store: &RedisStore, notify: Notify<'_>) {
             sleep(FIRST_REDIAL).await;
         };
         tokio::select! {
-            () = listen_to_all(store, &primaries, notify) => {}
+            () = listen_to_all(store, &primaries, shared) => {}
             () = store.primaries_change(&primaries) => {}
             () = demoted => {}
         }
     }
 }
 
-/// A cluster carries our own notices to every node, so one of them, the home, subscribes to those.
-/// If the home fails, the next primary takes over.
-async fn listen_to_all(store: &RedisStore, primaries: &[Arc<Primary>], notify: Notify<'_>) {
+/// A cluster carries our own notices to every node, so we subscribe to them on only one, the home.
+/// If the home fails, the next primary becomes the home.
+async fn listen_to_all(store: &StoreState, primaries: &[Arc<Primary>], shared: Shared<'_>) {
     let mut backoffs: Vec<_> = (primaries.iter().map(|_| Backoff::up_to(REDIAL))).collect();
     for home in (0..primaries.len()).cycle() {
         let nodes = primaries.iter().zip(&mut backoffs).enumerate();
         let subscribers = nodes.map(|(index, (primary, backoff))| {
             Box::pin(async move {
                 loop {
-                    listen_to(store, primary, index == home, backoff, notify).await;
+                    listen_to(store, primary, index == home, backoff, shared).await;
                     if index == home {
                         return;
                     }
@@ -95,27 +107,26 @@ async fn listen_to_all(store: &RedisStore, primaries: &[Arc<Primary>], notify: N
 
 /// Returns a little after the connection has failed, or its server was superseded.
 async fn listen_to(
-    store: &RedisStore,
+    store: &StoreState,
     primary: &Primary,
     is_home: bool,
     backoff: &mut Backoff,
-    notify: Notify<'_>,
+    shared: Shared<'_>,
 ) {
     backoff.wait().await;
-    let mut is_repeat = false;
-    let dial = || {
+    let dial = |is_repeat| {
         // The node is silent, so another may have taken its place.
-        if std::mem::replace(&mut is_repeat, true) {
+        if is_repeat {
             store.routes_in_doubt.notify_one();
         }
         Subscriber::dial(primary.endpoint.clone())
     };
-    let mut next = keep_dialling(dial).await;
+    let mut next = keep_dialling(REDIAL, dial).await;
     while let Ok(subscriber) = next {
         let mut listener = Listener {
             store,
             primary,
-            notify,
+            shared,
             subscriber,
             is_home,
             is_subscribed: false,
@@ -131,9 +142,9 @@ async fn listen_to(
 }
 
 struct Listener<'a> {
-    store: &'a RedisStore,
+    store: &'a StoreState,
     primary: &'a Primary,
-    notify: Notify<'a>,
+    shared: Shared<'a>,
     subscriber: Subscriber,
     is_home: bool,
     /// Whether the server has answered the subscription to our own notices, if only to refuse it.
@@ -147,7 +158,7 @@ impl Listener<'_> {
     async fn run(&mut self) -> Result<Subscriber, StoreError> {
         let own_channel = wire::notice_channel(&self.store.identity);
         self.subscriber.queue(cmd("SUBSCRIBE").arg(&own_channel));
-        let mut changes = self.store.foreign_keys.changes();
+        let mut changes = self.shared.foreign_keys.changes();
         let mut routes = self.store.routes.subscribe();
         let (endpoint, server) = (&self.primary.endpoint, self.subscriber.server.clone());
         let mut superseded = pin!(endpoint.has_left(&server));
@@ -192,20 +203,20 @@ impl Listener<'_> {
             self.subscriber.queue(cmd("UNSUBSCRIBE").arg(own_channel));
         }
         self.is_subscribed = true;
-        (self.notify)(Notice::Reconnected);
+        (self.shared.notify)(Notice::Reconnected);
         self.sync_all();
         Ok(())
     }
 
-    /// Whether a notice may grant `key`: the server's word still counts, its grace period is over,
+    /// Whether a notice may grant `key`: the server is still the primary, its grace period is over,
     /// and the hold could be renewed. On a cluster, the key's primary need not be the one that
     /// passes the notice on.
     fn may_grant(&self, key: &str) -> bool {
         let keys_primary = self.store.routes.borrow().primary_for(key).clone();
         let keys_primary = self.store.primary(&keys_primary);
         !self.subscriber.server.is_superseded()
-            && self.store.is_primary(&self.primary.endpoint.address)
-            && keys_primary.can_keep_holds()
+            && self.store.is_primary(self.primary.endpoint.address())
+            && keys_primary.links.can_keep_holds()
             && !keys_primary.endpoint.server().grace.is_running()
     }
 
@@ -227,19 +238,19 @@ impl Listener<'_> {
             // Waiters poll where a channel is forbidden.
             Heard::Error(_) | Heard::Silence | Heard::Other => None,
         };
-        notice.into_iter().for_each(self.notify);
+        notice.into_iter().for_each(self.shared.notify);
     }
 
     fn sync_all(&mut self) {
         let mut keys: Vec<_> = self.followed.values().cloned().collect();
-        keys.extend(self.store.foreign_keys.keys.lock().iter().cloned());
+        keys.extend(self.shared.foreign_keys.keys.lock().iter().cloned());
         keys.into_iter().for_each(|key| self.sync(key));
     }
 
     fn sync(&mut self, key: Key) {
         let channel = wire::redisson_channel(&key);
-        let wanted = self.store.foreign_keys.keys.lock().contains(&key)
-            && self.store.routes.borrow().primary_for(&channel) == &self.primary.endpoint.address;
+        let wanted = self.shared.foreign_keys.keys.lock().contains(&key)
+            && self.store.routes.borrow().primary_for(&channel) == self.primary.endpoint.address();
         let (plain, sharded) = match (wanted, self.followed.get(channel.as_bytes())) {
             (true, None) => {
                 self.followed.insert(channel.clone().into_bytes(), key);

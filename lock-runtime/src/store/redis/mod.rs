@@ -14,65 +14,30 @@ mod primary;
 mod script;
 mod script_call;
 mod session;
+mod state;
 mod topology;
-mod watchdog;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures_util::future::join_all;
-use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
 
 #[cfg(feature = "cli")]
 pub(super) use self::config::url::is_url;
 use self::config::url::{Address, Topology, Url};
 use self::connection::dial::Dialer;
-use self::connection::endpoint::Endpoint;
 use self::listen::ForeignKeys;
-use self::primary::Primary;
-use self::script::wire;
 use self::session::RedisSession;
+use self::state::StoreState;
 use self::topology::cluster;
 use self::topology::discovery::Discovery;
-use self::topology::routes::Routes;
 use self::topology::sentinel::Sentinels;
-use self::watchdog::WatchdogLanes;
 use super::tls::Tls;
 use super::{Identity, Key, Lane, Notice, Session, Settings, Store, StoreError};
 
 pub(crate) struct RedisStore {
-    identity: Identity,
-    dialer: Arc<Dialer>,
-    replica_acks: u32,
-    script_hash: String,
-    prefix: String,
-    /// How the keys start that test a server.
-    probe_stem: String,
-    /// The addresses in the URL.
-    seeds: Vec<Address>,
-    url_names_cluster: bool,
-    sentinels: Option<Sentinels>,
-
-    discovery: Discovery,
-    /// Set once the store has connected. Until then `routes` means nothing.
-    deployment: OnceLock<Deployment>,
-    routes: watch::Sender<Routes>,
-    /// Those in `routes`, and nodes that a redirect named since it last changed.
-    primaries: Mutex<Vec<Arc<Primary>>>,
-    watchdog: WatchdogLanes,
-    /// A node failed or redirected a request.
-    routes_in_doubt: Notify,
-    /// A server that was taken for a primary refused a write.
-    demoted: Notify,
+    state: Arc<StoreState>,
+    discovery: Arc<Discovery>,
     foreign_keys: ForeignKeys,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Deployment {
-    Single,
-    Sentinel,
-    Cluster,
 }
 
 impl RedisStore {
@@ -97,102 +62,19 @@ impl RedisStore {
             }
             Topology::Single | Topology::Cluster => None,
         };
-        let probe_stem = format!("{}lock:probe-", settings.prefix);
         let dialer = Dialer {
             login: url.login,
-            credentials: settings.credentials,
+            credentials: settings.credentials.clone(),
             tls,
             timeout,
-            probe_key: Some(probe_stem.clone()),
+            probe_key: Some(format!("{}lock:probe-", settings.prefix)),
             needs_primary: sentinels.is_some(),
         };
         Ok(Arc::new(Self {
-            identity,
-            dialer: Arc::new(dialer),
-            replica_acks: settings.replica_acks,
-            script_hash: redis::Script::new(wire::SCRIPT).get_hash().to_owned(),
-            prefix: settings.prefix,
-            probe_stem,
-            routes: watch::Sender::new(Routes::single(url.addresses[0].clone())),
-            seeds: url.addresses,
-            url_names_cluster,
-            sentinels,
-            discovery: Discovery::new(),
-            deployment: OnceLock::new(),
-            primaries: Mutex::default(),
-            watchdog: WatchdogLanes::default(),
-            routes_in_doubt: Notify::new(),
-            demoted: Notify::new(),
+            state: Arc::new(StoreState::new(&settings, identity, dialer, url.addresses)),
+            discovery: Arc::new(Discovery::new(sentinels, url_names_cluster)),
             foreign_keys: ForeignKeys::default(),
         }))
-    }
-
-    fn is_cluster(&self) -> bool {
-        self.deployment.get() == Some(&Deployment::Cluster)
-    }
-
-    fn primary(&self, address: &Address) -> Arc<Primary> {
-        let mut primaries = self.primaries.lock();
-        let is_there = |known: &&Arc<Primary>| known.endpoint.address == *address;
-        primaries.iter().find(is_there).cloned().unwrap_or_else(|| {
-            let endpoint = Endpoint::new(address.clone(), self.dialer.clone());
-            let primary = Primary::new(endpoint, &self.watchdog);
-            primaries.push(primary.clone());
-            primary
-        })
-    }
-
-    /// Never empty.
-    fn primaries(&self) -> Vec<Arc<Primary>> {
-        let addresses = self.routes.borrow().primaries().to_vec();
-        addresses.iter().map(|at| self.primary(at)).collect()
-    }
-
-    fn is_primary(&self, address: &Address) -> bool {
-        self.routes.borrow().primaries().contains(address)
-    }
-
-    /// Whether the sentinels have named another primary, which voids this one's answers.
-    fn has_left(&self, address: &Address) -> bool {
-        self.sentinels.is_some() && !self.is_primary(address)
-    }
-
-    fn set_routes(&self, new: Routes) {
-        let current = new.primaries().to_vec();
-        let replace = |routes: &mut Routes| {
-            // Before any request can follow the new routes. A manager's first routes replace none.
-            if self.deployment.get().is_some() {
-                for address in new.promoted_since(routes) {
-                    self.primary(address).endpoint.take_over();
-                }
-            }
-            std::mem::replace(routes, new) != *routes
-        };
-        if self.routes.send_if_modified(replace) {
-            let mut primaries = self.primaries.lock();
-            let former = primaries.extract_if(.., |old| !current.contains(&old.endpoint.address));
-            former.for_each(|primary| primary.endpoint.abandon());
-        }
-    }
-
-    /// Resolves once the primaries are others than these.
-    async fn primaries_change(&self, from: &[Arc<Primary>]) {
-        let addresses = || from.iter().map(|primary| &primary.endpoint.address);
-        let is_changed = |routes: &Routes| {
-            !routes.primaries().iter().eq(addresses())
-                || from.iter().any(|primary| primary.endpoint.is_abandoned())
-        };
-        let _ = self.routes.subscribe().wait_for(is_changed).await;
-    }
-
-    async fn tend_primaries(&self) {
-        loop {
-            let primaries = self.primaries();
-            tokio::select! {
-                _ = join_all(primaries.iter().map(|primary| primary.tend(self))) => {}
-                () = self.primaries_change(&primaries) => {}
-            }
-        }
     }
 }
 
@@ -203,27 +85,30 @@ impl Store for RedisStore {
     }
 
     async fn connect(&self) -> Result<(), StoreError> {
-        self.discovery.connect(self).await
+        self.discovery.connect(&self.state).await
     }
 
     fn hands_over(&self) -> bool {
-        self.replica_acks == 0
+        self.state.replica_acks == 0
     }
 
     fn session(self: Arc<Self>, lane: Lane) -> Arc<dyn Session> {
-        Arc::new(RedisSession::new(self, lane))
+        let (state, discovery) = (self.state.clone(), self.discovery.clone());
+        Arc::new(RedisSession::new(state, discovery, lane))
     }
 
     async fn listen(&self, notify: &(dyn Fn(Notice) + Sync)) {
-        self.discovery.keep_trying(self).await;
+        let state = &*self.state;
+        self.discovery.keep_trying(state).await;
         let follow = async {
-            match &self.sentinels {
-                Some(sentinels) => sentinels.follow(self).await,
-                None if self.is_cluster() => cluster::follow(self).await,
+            match &self.discovery.sentinels {
+                Some(sentinels) => sentinels.follow(state).await,
+                None if state.is_cluster() => cluster::follow(state).await,
                 None => {}
             }
         };
-        tokio::join!(follow, self.tend_primaries(), listen::listen(self, notify));
+        let listen = listen::listen(state, &self.foreign_keys, notify);
+        tokio::join!(follow, state.tend_primaries(), listen);
     }
 
     fn follow_foreign(&self, key: &Key, following: bool) {
@@ -233,8 +118,8 @@ impl Store for RedisStore {
     #[cfg(feature = "cli")]
     async fn diagnose(&self, prefix: &str) -> Vec<super::diagnosis::Report> {
         let mut reports = Vec::new();
-        for primary in self.primaries() {
-            reports.push(diagnosis::examine(self, &primary.endpoint.address, prefix).await);
+        for primary in self.state.primaries() {
+            reports.push(diagnosis::examine(&self.state, primary.endpoint.address(), prefix).await);
         }
         reports
     }

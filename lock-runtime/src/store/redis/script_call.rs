@@ -8,15 +8,14 @@ use futures_util::future::{BoxFuture, join_all};
 use redis::{Cmd, Value};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::RedisStore;
 use super::connection::acks;
 use super::connection::fault::{self, Reason, Refusal};
-use super::connection::link::Link;
-use super::connection::multiplexed::Connection;
+use super::connection::multiplexed::{Connection, Link};
 use super::nodes::{Node, Nodes};
 use super::script::wire;
+use super::state::StoreState;
 use super::topology::cluster;
-use crate::store::{Answer, Op, Reply, Request, StoreError};
+use crate::store::{Answer, Lane, Op, Reply, Request, StoreError};
 
 const MAX_REDIRECTS: u8 = 5;
 /// Behind a proxy, the script that another call has sent may have gone to another server.
@@ -92,7 +91,7 @@ impl<'a> ScriptCall<'a> {
 
     /// Only the routes show whether the node was promoted, and so is due a grace period.
     async fn learn_routes(&mut self) -> Result<(), StoreError> {
-        let routes = timeout_at(self.deadline, cluster::ask(self.node.link())).await;
+        let routes = timeout_at(self.deadline, cluster::ask(self.node.route.link())).await;
         let routes = routes.unwrap_or_else(|_| Err(self.timed_out()))?;
         self.store().set_routes(routes);
         self.node = self.nodes.for_key(&self.requests[0].key);
@@ -117,8 +116,10 @@ impl<'a> ScriptCall<'a> {
 
     async fn send(&mut self, respond: Respond<'_>) -> Outcome {
         let node = self.node.clone();
-        if !(self.needs_acks && node.lends_connections()) {
-            return self.send_on(node.link(), respond).await;
+        // A call that waits for replicas borrows a connection. Renewals all wait, so they share the
+        // one that is sure to be open.
+        if !self.needs_acks || node.route.lane == Lane::Renewals {
+            return self.send_on(node.route.link(), respond).await;
         }
         let Ok(loan) = timeout(self.patience(), node.pool.borrow()).await else {
             let fault = StoreError::transient("every connection is waiting for the replicas");
@@ -128,39 +129,39 @@ impl<'a> ScriptCall<'a> {
     }
 
     async fn send_on(&mut self, link: &Link, respond: Respond<'_>) -> Outcome {
-        let connection = match self.connection(link).await {
+        let is_acquire = |request: &Request| matches!(request.op, Op::Acquire { .. });
+        let (route, may_grant) = (&self.node.route, self.requests.iter().any(is_acquire));
+        let connection = match route.connection(link, may_grant, self.deadline).await {
             Ok(connection) => connection,
             Err(fault) => return Outcome::Failed(fault),
         };
-        let held_back = connection.server.grace.hold_back(&mut self.requests);
-        if !held_back.is_empty() {
-            let doubt = |fault: StoreError| match self.repeated {
-                true => fault.perhaps_sent(),
-                false => fault,
+        let grace = connection.server.grace;
+        if let Some(fault) = self
+            .requests
+            .iter()
+            .find_map(|it| grace.check(&it.op).err())
+        {
+            let fault = if self.repeated {
+                fault.perhaps_sent()
+            } else {
+                fault
             };
-            let answer = |(request, reply): Answer| (request, reply.map_err(doubt));
-            respond(held_back.into_iter().map(answer).collect());
+            let acquires = self.requests.extract_if(.., |request| is_acquire(request));
+            respond(
+                acquires
+                    .map(|request| (request, Err(fault.clone())))
+                    .collect(),
+            );
             if self.requests.is_empty() {
                 return Outcome::Answered;
             }
         }
         // The address may have moved to a proxy since the batch was put together.
-        if !connection.server.keeps_keys_together()
+        if !connection.server.facts.keeps_keys_together()
             && !self.store().is_cluster()
             && self.has_several_keys()
         {
             return Outcome::Split;
-        }
-
-        // A release must go out in any case, but it need not win the lock for a successor.
-        for request in &mut self.requests {
-            if let Op::Release { successor, .. } = &mut request.op {
-                successor.take_if(|_| !self.node.may_grant(&self.nodes.store));
-                // Only an acquire waits for the replicas, so there the successor must ask.
-                if let Some(next) = successor {
-                    next.ttl.take_if(|_| self.nodes.store.replica_acks > 0);
-                }
-            }
         }
 
         let reply = self.evaluate(&connection);
@@ -205,26 +206,6 @@ impl<'a> ScriptCall<'a> {
         Outcome::Answered
     }
 
-    async fn connection(&self, link: &Link) -> Result<Arc<Connection>, StoreError> {
-        let (node, store) = (&self.node, self.store());
-        let is_acquire = |request: &Request| matches!(request.op, Op::Acquire { .. });
-        let may_grant = self.requests.iter().any(is_acquire);
-        if let Some(connection) = link.healthy()
-            && (!may_grant || node.may_grant(store))
-        {
-            return Ok(connection);
-        }
-        // Boxed, since few requests connect and every request's future would be this large.
-        let connect = Box::pin(async {
-            match may_grant {
-                true => node.connection_for_grants(link, store).await,
-                false => node.connection(link).await,
-            }
-        });
-        let connection = timeout_at(self.deadline, connect).await;
-        connection.unwrap_or_else(|_| Err(self.timed_out().unsent()))
-    }
-
     async fn evaluate(&self, connection: &Connection) -> Result<Value, StoreError> {
         let send = async |name, script| {
             let command = self.command(name, script);
@@ -240,7 +221,7 @@ impl<'a> ScriptCall<'a> {
                 Value::ServerError(error) if Refusal::of(&error).reason == Reason::NoScript => {}
                 reply => return Ok(reply),
             }
-            // Of the calls that missed together one sends the script, and the others follow it.
+            // Several calls may find the script missing. One sends its text, and the others try again.
             if connection.claim_script_load(loads) {
                 break;
             }
@@ -270,15 +251,15 @@ impl<'a> ScriptCall<'a> {
         connection: &Connection,
     ) -> Result<Reply, StoreError> {
         match wire::decode(request, value) {
-            Ok(Reply::Released { next, .. }) if self.repeated => {
-                Ok(Reply::Released { found: true, next })
+            Ok(Reply::Released { pause, .. }) if self.repeated => {
+                Ok(Reply::Released { found: true, pause })
             }
             Ok(reply) => Ok(reply),
             Err(message) => Err(self.server_fault(Refusal::new(&message), connection)),
         }
     }
 
-    /// A connection can die unseen while idle, so one break earns one more try.
+    /// A connection can die unseen while it is idle, so the requests get one more try on a new one.
     fn broke(&mut self, fault: StoreError) -> Outcome {
         let is_repeatable = |request: &Request| !matches!(request.op, Op::ForceRelease);
         if fault::is_break(&fault) && !self.repeated && self.requests.iter().all(is_repeatable) {
@@ -291,12 +272,12 @@ impl<'a> ScriptCall<'a> {
         Outcome::Failed(fault)
     }
 
-    /// The script did not start.
+    /// Handles an error that the server gave in place of running the script.
     fn refused(&mut self, refusal: Refusal, connection: &Connection) -> Outcome {
         use Reason::{Ask, CrossSlot, KeyDenied, Moved, TryAgain};
         match refusal.reason {
             CrossSlot if self.has_several_keys() => {
-                connection.server.set_keeps_keys_together(false);
+                connection.server.facts.set_keeps_keys_together(false);
                 Outcome::Split
             }
             KeyDenied | TryAgain | Ask if self.has_several_keys() => Outcome::Split,
@@ -347,7 +328,7 @@ impl<'a> ScriptCall<'a> {
         let confirm = acks::confirm(connection, self.node.address(), replicas, limit);
         let outcome = timeout_at(self.deadline, confirm).await;
         outcome.unwrap_or_else(|_| {
-            connection.suspect();
+            connection.pulse.suspect();
             Err(self.timed_out())
         })?;
         self.still_primary(connection)
@@ -355,9 +336,7 @@ impl<'a> ScriptCall<'a> {
 
     fn still_primary(&self, connection: &Connection) -> Result<(), StoreError> {
         if connection.server.is_superseded() || self.store().has_left(self.node.address()) {
-            return Err(StoreError::transient(
-                "the primary changed while the request was under way",
-            ));
+            return Err(StoreError::superseded());
         }
         Ok(())
     }
@@ -367,7 +346,7 @@ impl<'a> ScriptCall<'a> {
         self.requests[1..].iter().any(|other| other.key != *first)
     }
 
-    /// How long until the manager tries again. Its own count began a little earlier.
+    /// How long a silence may last. It ends a little before the manager sends the requests again.
     fn patience(&self) -> Duration {
         let timeout = self.store().dialer.timeout;
         let patience = self.requests.iter().filter_map(|request| request.patience);
@@ -376,10 +355,10 @@ impl<'a> ScriptCall<'a> {
     }
 
     fn timed_out(&self) -> StoreError {
-        fault::timed_out(self.node.address(), self.store().dialer.timeout)
+        self.node.primary.endpoint.timed_out()
     }
 
-    fn store(&self) -> &'a RedisStore {
+    fn store(&self) -> &'a StoreState {
         &self.nodes.store
     }
 }

@@ -4,24 +4,20 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures_util::future::{BoxFuture, join_all};
-use futures_util::{StreamExt, stream};
-use parking_lot::Mutex;
+use futures_util::future::join_all;
 use redis::cmd;
-use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, timeout_at};
 
-use super::RedisStore;
-use super::connection::fault;
 use super::nodes::Nodes;
 use super::script_call::{Respond, ScriptCall};
+use super::state::StoreState;
+use super::topology::discovery::Discovery;
 use super::topology::routes::slot;
-use super::watchdog::LaneWork;
-use crate::store::{Answer, Key, Lane, Op, Request, Session, Store, StoreError};
+use crate::store::{Answer, Key, Lane, Op, Request, Session, StoreError};
 
 pub(super) struct RedisSession {
     nodes: Nodes,
-    queue: Mutex<Option<UnboundedReceiver<BoxFuture<'static, ()>>>>,
+    discovery: Arc<Discovery>,
 }
 
 /// What the requests of one script call have in common.
@@ -33,19 +29,10 @@ enum Sharing {
 }
 
 impl RedisSession {
-    pub fn new(store: Arc<RedisStore>, lane: Lane) -> Self {
-        let callers = LaneWork::default();
-        let work = match lane {
-            Lane::Caller => &callers,
-            Lane::Cleanup => &store.watchdog.cleanup,
-            Lane::Renewals => {
-                store.watchdog.set_running();
-                &store.watchdog.renewals
-            }
-        };
-        let (task, queue) = (work.task.clone(), Mutex::new(work.take_queue()));
-        let nodes = Nodes::new(store, lane, task);
-        Self { nodes, queue }
+    pub fn new(store: Arc<StoreState>, discovery: Arc<Discovery>, lane: Lane) -> Self {
+        store.watchdog.note_session(lane);
+        let nodes = Nodes::new(store, lane);
+        Self { nodes, discovery }
     }
 
     /// Waits for a lazy store's current or next try at connecting.
@@ -54,9 +41,12 @@ impl RedisSession {
         if store.deployment.get().is_some() {
             return Ok(());
         }
-        let owned = store.clone();
-        let connect = store.watchdog.run(async move { owned.connect().await });
-        let timed_out = |_| Err(fault::timed_out(&store.seeds[0], store.dialer.timeout).unsent());
+        let (owned, discovery) = (store.clone(), self.discovery.clone());
+        let connect = store
+            .watchdog
+            .run(async move { discovery.connect(&owned).await });
+        let timed_out =
+            |_| Err(StoreError::timed_out(&store.seeds[0], store.dialer.timeout).unsent());
         let connected = timeout_at(deadline, Box::pin(connect)).await;
         connected.unwrap_or_else(timed_out)
     }
@@ -78,11 +68,7 @@ impl RedisSession {
 #[async_trait]
 impl Session for RedisSession {
     async fn drive(&self) {
-        let Some(mut queue) = self.queue.lock().take() else {
-            return std::future::pending().await;
-        };
-        let work = stream::poll_fn(|cx| queue.poll_recv(cx));
-        work.for_each_concurrent(None, |work| work).await;
+        self.nodes.task.drive().await;
     }
 
     async fn execute(&self, batch: Vec<Request>, answer: &(dyn Fn(Vec<Answer>) + Sync)) {
@@ -101,7 +87,7 @@ impl Session for RedisSession {
             return self.run(batch, deadline, answer).await;
         }
 
-        // The calls for one node still share a write.
+        // Each group is a script call. Those for one node still go out together.
         let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for request in batch {
             let sharing = match (together, cluster) {
@@ -124,14 +110,14 @@ impl Session for RedisSession {
         pattern.push(b'*');
         let mut keys = Vec::new();
         for primary in store.primaries() {
-            let node = self.nodes.at(&primary.endpoint.address);
+            let node = self.nodes.at(primary.endpoint.address());
             let mut cursor = 0_u64;
             loop {
                 let mut scan = cmd("SCAN");
                 scan.arg(cursor).arg("MATCH").arg(&pattern);
                 scan.arg(&["COUNT", "1000", "TYPE", "hash"]);
                 let found: Vec<Vec<u8>>;
-                (cursor, found) = node.link().query(&scan).await?;
+                (cursor, found) = node.route.link().query(&scan).await?;
                 let names = found.iter().filter_map(|key| str::from_utf8(key).ok());
                 keys.extend(names.map(Key::from));
                 if cursor == 0 {

@@ -9,7 +9,7 @@ use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use super::TlsSettings;
+use crate::store::TlsSettings;
 
 pub(crate) fn client_config(
     settings: &TlsSettings,
@@ -31,7 +31,7 @@ pub(crate) fn client_config(
 
 /// Naming the provider avoids the panic that rustls has for none or two, and leaves the choice
 /// of the process's default to the program.
-pub(crate) fn crypto_provider() -> Arc<CryptoProvider> {
+pub(super) fn crypto_provider() -> Arc<CryptoProvider> {
     let installed = CryptoProvider::get_default().cloned();
     // ring has no post-quantum key exchange, but builds in seconds and everywhere.
     #[allow(deprecated)]

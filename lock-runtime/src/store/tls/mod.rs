@@ -9,19 +9,9 @@ use std::io;
 
 use tokio::net::TcpStream;
 
-#[cfg(all(feature = "tls", feature = "postgres"))]
-pub(crate) use self::config::crypto_provider;
 #[cfg(feature = "tls")]
-pub(crate) use self::{config::client_config, verifier::verifier};
-
-/// PEM text, as the builder was given it.
-#[derive(Default, Clone)]
-#[cfg_attr(not(any(feature = "tls", feature = "postgres")), expect(dead_code))]
-pub(crate) struct TlsSettings {
-    pub ca: Option<Vec<u8>>,
-    /// A certificate chain and its key.
-    pub identity: Option<(Vec<u8>, Vec<u8>)>,
-}
+pub(crate) use self::{config::client_config, verifier::Checks, verifier::verifier};
+use super::TlsSettings;
 
 #[cfg(feature = "tls")]
 pub(crate) struct Tls(tokio_rustls::TlsConnector);
@@ -35,7 +25,10 @@ impl Tls {
         url_hosts: &[&str],
     ) -> Result<Option<Self>, String> {
         if wanted {
-            let config = client_config(settings, verifier(settings, url_hosts)?)?;
+            let config = client_config(
+                settings,
+                verifier(settings, Checks::IssuerAndName, url_hosts)?,
+            )?;
             return Ok(Some(Self(std::sync::Arc::new(config).into())));
         }
         if settings.ca.is_some() || settings.identity.is_some() {

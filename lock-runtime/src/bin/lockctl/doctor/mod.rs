@@ -28,7 +28,7 @@ pub(super) async fn examine(builder: LockManagerBuilder) -> Result<(), Failure> 
 async fn examine_servers(locks: &LockManager, rival: &LockManager) -> Result<bool, Failure> {
     let mut fit = report("locking", &trials::run(locks, rival).await)?;
     for server in diagnose(locks).await {
-        let title = format!("\n{}", print::escaped(&server.title));
+        let title = format!("\n{}", crate::text::escaped(&server.title));
         fit &= report(&title, &server.findings)?;
     }
     // A trial that failed halfway leaves locks to free.
@@ -50,7 +50,10 @@ fn report(title: &str, findings: &[(&str, Finding)]) -> Result<bool, Failure> {
             Verdict::Broken(advice) => ("FAIL", Some(advice)),
         };
         fit &= !matches!(verdict, Verdict::Broken(_));
-        print::line(format_args!("  {mark:6}{check:13}{}", print::escaped(seen)))?;
+        print::line(format_args!(
+            "  {mark:6}{check:13}{}",
+            crate::text::escaped(seen)
+        ))?;
         if let Some(advice) = advice {
             print::line(format_args!("{:21}{advice}", ""))?;
         }

@@ -16,8 +16,8 @@ use signals::Signals;
 use tokio::time::sleep;
 
 use crate::Failure;
-use crate::args::key;
 use crate::duration::duration;
+use crate::text::key;
 use lock_runtime::__private::{never_started, site_lock};
 use lock_runtime::{Held, Lock, LockManager, Mode};
 

@@ -12,15 +12,12 @@ use crate::engine::table::{Step, Trouble};
 use crate::error::LossReason;
 use crate::model::timing::HANDED_LEASE;
 use crate::model::{Access, Moment, Terms};
-use crate::store::{
-    Blocked, Claim, Hint, Next, Op, Owner, Place, Reply, Request, RequestNumber, StoreError,
-    Successor,
-};
+use crate::store::{Claim, Hint, Op, Owner, Place, Reply, Request, RequestNumber, StoreError};
 
 type Outcome = Result<Reply, StoreError>;
 
 impl KeyState {
-    pub fn hinted(&mut self, hint: Hint, step: &mut Step<'_>) {
+    pub fn take_hint(&mut self, hint: Hint, step: &mut Step<'_>) {
         match hint {
             Hint::Granted {
                 owner,
@@ -46,19 +43,19 @@ impl KeyState {
 
     pub fn reconnected(&mut self, step: &mut Step<'_>) {
         self.hurry_releases(usize::MAX, step);
-        self.hinted(Hint::Check, step);
-        self.hinted(Hint::Retry(Duration::ZERO), step);
+        self.take_hint(Hint::Check, step);
+        self.take_hint(Hint::Retry(Duration::ZERO), step);
     }
 
-    pub fn answered(&mut self, request: &Request, outcome: Outcome, step: &mut Step<'_>) {
-        self.asks.answered(request);
+    pub fn take_answer(&mut self, request: &Request, outcome: Outcome, step: &mut Step<'_>) {
         let sent = request.sent;
         match &request.op {
             Op::Acquire { claim, ttl, line } => {
+                self.asks.count_answer();
                 let owner = claim.owner;
                 if self.waiter_of(owner).is_some() {
                     self.waiter_answered(sent, line.is_some(), outcome, step);
-                } else if let Some(terms) = self.spares.as_mut().and_then(|s| s.answered(owner)) {
+                } else if let Some(terms) = self.spares.as_mut().and_then(|s| s.remove(owner)) {
                     self.spare_answered(claim, &terms, sent, &outcome, step);
                 } else {
                     self.late_answer(owner, *ttl, sent, line.is_some(), &outcome, step);
@@ -67,15 +64,13 @@ impl KeyState {
             Op::Renew { claim, .. } => {
                 self.update_grant(claim.owner, step, |grant, step| match outcome {
                     Ok(Reply::Renewed(true)) => grant.renewed(sent, step),
-                    // The lease ran out first, as on a starved runtime, and no one removed it.
+                    // The lease had run out, as on a starved runtime. That stays the reason of the loss.
                     Ok(_) if grant.lease.end.loss(step.now).is_some() => {}
                     Ok(_) => grant.lease.end.lose(LossReason::Removed),
                     Err(fault) => grant.renewal_failed(fault, step),
                 });
             }
-            Op::Release {
-                owner, successor, ..
-            } => self.release_answered(*owner, successor.as_deref(), sent, outcome, step),
+            Op::Release { owner, .. } => self.release_answered(*owner, sent, outcome, step),
             Op::Inspect | Op::ForceRelease => {}
         }
     }
@@ -94,7 +89,12 @@ impl KeyState {
         let access = waiter.terms.access;
         match outcome {
             Ok(Reply::Granted { token }) => self.granted(token, sent, step),
-            Ok(Reply::Blocked(blocked)) => self.blocked(blocked, sent, joined_line, step),
+            Ok(Reply::Blocked(blocked)) => {
+                if blocked.holder.is_lingering() {
+                    self.queue.met_linger(step.now);
+                }
+                waiter.blocked(blocked, sent, joined_line, step);
+            }
             Ok(Reply::PermitsDiffer(permits)) => {
                 waiter.ask_again(step.now);
                 let failure = Failure::PermitsDiffer(permits);
@@ -112,16 +112,6 @@ impl KeyState {
                 waiter.failed(fault.clone(), sent, step);
                 self.fail_front(&Failure::Unavailable(fault), |_| true, step);
             }
-        }
-    }
-
-    fn blocked(&mut self, blocked: Blocked, sent: Moment, joined_line: bool, step: &mut Step<'_>) {
-        self.note_for_spares(false);
-        if blocked.holder.is_lingering() {
-            self.queue.met_linger(step.now);
-        }
-        if let Some(waiter) = &mut self.waiter {
-            waiter.blocked(blocked, sent, joined_line, step);
         }
     }
 
@@ -149,7 +139,7 @@ impl KeyState {
         if let Some(waiter) = self.waiter_of(owner) {
             match waiter.handed_since(request, step.now) {
                 Some(sent) if doubted_at < Some(sent) => self.granted(token, sent, step),
-                // If it is the holder, its own request finds that out and renews the lease.
+                // The notice can't be trusted, so ask. If we do hold the lock, the answer says so.
                 _ => waiter.admitted(step.now),
             }
         } else if self.grants.get(owner).is_none() && step.common.owners.is_past_waiter(owner) {
@@ -189,7 +179,7 @@ impl KeyState {
             }
         }
         if grant.is_vacant() {
-            self.release(Release::of_waiter(owner, terms, step.now), place, step);
+            self.replace_owner(owner, terms, place, step);
             return false;
         }
         if self.doubted_at >= Some(grant.lease.began) {
@@ -217,7 +207,7 @@ impl KeyState {
                 let grant = Grant::new(claim.clone(), terms, *token, lease, step.now);
                 self.seat_callers(grant, terms, Place::BACK, step)
             }
-            // The waiter learns of any obstacle by its own request.
+            // A spare that failed tells no caller. The waiter's own request does that.
             _ => {
                 self.late_answer(claim.owner, terms.first_ttl(), sent, false, outcome, step);
                 false
@@ -262,72 +252,32 @@ impl KeyState {
         }
     }
 
-    /// A request of the owner's may have run after its release, even one that is still unanswered.
+    /// An acquire of this owner may have reached the store after our release, so release again.
     fn give_back(&mut self, owner: Owner, ttl: Duration, step: &mut Step<'_>) {
         match self.releases.get_mut(owner) {
             Some(release) => release.repeat_after(step.now),
-            None => self.release(Release::of_unused(owner, ttl, step.now), Place::BACK, step),
+            None => self.release(Release::of_unused(owner, ttl, step.now), step),
         }
     }
 
     fn release_answered(
         &mut self,
         owner: Owner,
-        successor: Option<&Successor>,
         sent: Moment,
         outcome: Outcome,
         step: &mut Step<'_>,
     ) {
-        if let Some(Successor { claim, ttl, .. }) = successor
-            && self.waiter_of(claim.owner).is_none()
-        {
-            let as_acquire = outcome.clone().map(|reply| match reply {
-                Reply::Released {
-                    next: Next::Granted { token },
-                    ..
-                } => Reply::Granted { token },
-                reply => reply,
-            });
-            self.late_answer(
-                claim.owner,
-                ttl.unwrap_or_default(),
-                sent,
-                true,
-                &as_acquire,
-                step,
-            );
-        }
-        let next = match outcome {
-            Ok(Reply::Released { found, next }) => {
-                self.update_release(owner, step, |release, step| {
-                    release.answered(sent, found, step)
-                });
-                next
+        match outcome {
+            Ok(Reply::Released { found, pause }) => {
+                self.update_release(owner, step, |it, step| it.confirmed(sent, found, step));
+                self.pause_ends = self.pause_ends.max(pause.map(|pause| step.now + pause));
             }
-            Ok(_) => Next::Ask,
-            Err(fault) => {
-                self.update_release(owner, step, |release, step| release.failed(fault, step));
-                Next::Ask
-            }
-        };
-        if let Next::Pause(pause) = next {
-            self.pause(step.now + pause);
+            Ok(_) => {}
+            Err(fault) => self.update_release(owner, step, |it, step| it.failed(fault, step)),
         }
-
+        // Our release may have made room for our own waiter, and the notice of that may be lost.
         let earliest = self.earliest_ask(step);
-        let Some(successor) = successor else {
-            // A share of ours was freed, and the notice may be forbidden or lost.
-            self.waiter.iter_mut().for_each(|it| it.hint(earliest));
-            return;
-        };
-        let Some(waiter) = self.waiter_of(successor.claim.owner) else {
-            return;
-        };
-        match next {
-            Next::Wait(blocked) => self.blocked(blocked, sent, true, step),
-            Next::Ask | Next::Pause(_) => waiter.ask_again(earliest),
-            Next::Granted { token } => self.granted(token, sent, step),
-        }
+        self.waiter.iter_mut().for_each(|it| it.hint(earliest));
     }
 
     fn waiter_of(&mut self, owner: Owner) -> Option<&mut Waiter> {

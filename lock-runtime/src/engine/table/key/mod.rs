@@ -30,7 +30,7 @@ use super::ticket::{Failure, Left, Ticket};
 use super::waiter::Waiter;
 use crate::error::LossReason;
 use crate::model::Moment;
-use crate::store::{Owner, Place};
+use crate::store::Owner;
 
 #[derive(Default)]
 pub(crate) struct KeyState {
@@ -41,14 +41,15 @@ pub(crate) struct KeyState {
     releases: Agenda<Release>,
     /// The grant that has the key alone. While there is one, asking the store is pointless.
     writer: Option<Owner>,
-    /// How many grants wait for their bodies to be dropped. No one else enters before that.
+    /// How many grants are lost, but have bodies that are not dropped yet. No caller of this
+    /// process enters before they are.
     lost_grants: u32,
     /// How many releases have `bars_asking` set.
     barring_releases: u32,
     /// No new waiter asks before then, so that other clients get their chance at the key.
     pause_ends: Option<Moment>,
-    /// When the store last gave cause to think that it had lost the key's holds. That covers
-    /// grants whose answer or notice was still on its way.
+    /// When a reconnect or a notice last showed that the store may have lost the key's holds. A
+    /// grant that was asked for before then is checked as soon as it arrives.
     doubted_at: Option<Moment>,
     pub(super) asks: Asks,
 }
@@ -168,14 +169,11 @@ impl KeyState {
             self.queue.met_linger(step.now);
         }
         let release = Release::of_grant(&grant, caller.cloned(), step.now);
-        self.release(release, Place::BACK, step);
+        self.release(release, step);
     }
 
-    /// Sends a release. If callers wait, the same request puts the process in line at `place`.
-    fn release(&mut self, mut release: Release, place: Place, step: &mut Step<'_>) {
-        let rejoins = self.queue.is_patient(step.now) && self.start_waiter(place, step);
-        let waiter = self.waiter.as_mut().filter(|_| rejoins);
-        release.send(waiter.map(|waiter| waiter.as_successor(step)), step);
+    fn release(&mut self, mut release: Release, step: &mut Step<'_>) {
+        release.send(step);
 
         // A steady stream of releases must not keep a queued caller from ever asking.
         release.bars_asking = self.barring_releases == 0 || self.queue.len() == 0;
@@ -210,7 +208,7 @@ impl KeyState {
         }
     }
 
-    /// Sends the newest `most` releases again at once, if they have met a setback.
+    /// Sends the newest `most` releases again at once, if they have failed or gone unanswered.
     fn hurry_releases(&mut self, most: usize, step: &mut Step<'_>) {
         for owner in Vec::from_iter(self.releases.owners().rev().take(most)) {
             self.update_release(owner, step, |release, step| {

@@ -8,8 +8,8 @@ use crate::engine::table::release::Release;
 use crate::engine::table::spares::Spares;
 use crate::engine::table::ticket::{Failure, Ticket};
 use crate::engine::table::waiter::Waiter;
-use crate::model::{Access, Moment};
-use crate::store::{Delay, Place, StoreError};
+use crate::model::{Access, Moment, Terms};
+use crate::store::{Delay, Owner, Place, StoreError};
 
 /// A new waiter hurries this many failed releases, in case their entries are in its way.
 const RELEASES_TO_HURRY: usize = 4;
@@ -35,8 +35,8 @@ impl KeyState {
         [deadline, waiter, spares].into_iter().flatten().min()
     }
 
-    /// Ends the waits that are over. A caller that an answer could still satisfy gets a request
-    /// timeout more, so that a silent store is never called busy.
+    /// Fails the callers whose wait is over. While a request is unanswered, they get up to one
+    /// request timeout more: only an answer can tell a busy key from a silent store.
     fn turn_away_overdue(&mut self, step: &mut Step<'_>) {
         while let Some(deadline) = self.queue.first_deadline().filter(|at| *at <= step.now) {
             let failure = match self.obstacle(step) {
@@ -53,7 +53,8 @@ impl KeyState {
         }
     }
 
-    /// The store never saw the number of a caller that stayed behind the head of the queue.
+    /// Only the head of the queue asks the store, so no answer refuses the number of permits of a
+    /// caller behind it. This does.
     fn permits_differ(&self, ticket: &Ticket) -> Option<Failure> {
         let waiter = self.waiter.as_ref().filter(|waiter| waiter.is_blocked())?;
         match (waiter.terms.access, ticket.terms.access) {
@@ -79,7 +80,8 @@ impl KeyState {
 
     fn out_of_time(&self, step: &Step<'_>) -> Failure {
         let timeout = step.common.request_timeout;
-        // The store answers, but callers with unequal options were ahead, a round trip for each.
+        // A recent grant shows that the store answers. The time went to callers further ahead, who
+        // each needed a round trip because their options differ.
         let newest = self.grants.owners().next_back();
         if let Some(grant) = newest.and_then(|owner| self.grants.get(owner))
             && !grant.is_lost()
@@ -99,15 +101,15 @@ impl KeyState {
         }))
     }
 
-    /// Ends a waiter whose terms the head of the queue doesn't want. The next takes its place.
+    /// Replaces the waiter if the caller at the head of the queue has other terms.
     fn end_useless_waiter(&mut self, step: &mut Step<'_>) {
         let wanted = self.queue.head().map(|head| &head.terms);
         let is_useless = |waiter: &mut Box<Waiter>| match wanted {
             Some(terms) if *terms == waiter.terms => false,
-            // It keeps our place just as well, so it is replaced when a request is due anyway.
+            // The old waiter keeps our place in line, so wait until a request is due anyway.
             Some(terms) if waiter.is_blocked() && waiter.speaks_for(terms.access) => {
                 if terms.access != waiter.terms.access {
-                    // Others in line are admitted by the access that the store has for us.
+                    // The store decides who may enter by our access, so it must hear the new one soon.
                     waiter.hint(step.now);
                 }
                 waiter.due() <= step.now
@@ -117,16 +119,37 @@ impl KeyState {
         if let Some(mut ended) = self.waiter.take_if(is_useless)
             && ended.end(step)
         {
-            let release = Release::of_waiter(ended.claim.owner, &ended.terms, step.now);
-            self.release(release, ended.place, step);
-            if let Some(successor) = &mut self.waiter {
-                successor.inherit_rate_limit(*ended, step.now);
+            self.replace_owner(ended.claim.owner, &ended.terms, ended.place, step);
+            if let Some(next) = &mut self.waiter {
+                next.inherit_rate_limit(*ended, step.now);
             }
         }
     }
 
+    /// Releases an owner whose terms no caller wants. If others wait, a new waiter first joins the
+    /// line at the same `place`, so that no other process gets ahead in between.
+    pub(super) fn replace_owner(
+        &mut self,
+        owner: Owner,
+        terms: &Terms,
+        place: Place,
+        step: &mut Step<'_>,
+    ) {
+        // The store would refuse another number of permits while the old entry is there.
+        let wanted = self.queue.head().map(|head| head.terms.access);
+        let is_refused = matches!((terms.access, wanted), (Access::Permit(old), Some(Access::Permit(new))) if old != new);
+        if self.queue.is_patient(step.now)
+            && !is_refused
+            && self.start_waiter(place, step)
+            && let Some(waiter) = &mut self.waiter
+        {
+            waiter.ask(true, step);
+        }
+        self.release(Release::of_waiter(owner, terms, step.now), step);
+    }
+
     /// Makes a waiter for the head of the queue, if it needs one.
-    pub(super) fn start_waiter(&mut self, place: Place, step: &mut Step<'_>) -> bool {
+    fn start_waiter(&mut self, place: Place, step: &mut Step<'_>) -> bool {
         let is_covered = |spares: &Spares| spares.cover(self.queue.len(), step.now);
         let is_needed = self.waiter.is_none()
             && self.writer.is_none()
@@ -146,7 +169,7 @@ impl KeyState {
         if waiter.may_ask(step) {
             if let Some(given_back) = waiter.start_over(step) {
                 let release = Release::of_waiter(given_back, &waiter.terms, step.now);
-                return self.release(release, Place::BACK, step);
+                return self.release(release, step);
             }
             waiter.ask(self.queue.is_patient(step.now), step);
         }
@@ -173,10 +196,10 @@ impl KeyState {
             return;
         };
         let overdue = spares.unanswered.take_due(step.now).into_iter();
-        let lost = overdue.filter_map(|owner| Some((owner, spares.answered(owner)?)));
+        let lost = overdue.filter_map(|owner| Some((owner, spares.remove(owner)?)));
         for (owner, terms) in Vec::from_iter(lost) {
             let release = Release::of_waiter(owner, &terms, step.now);
-            self.release(release, Place::BACK, step);
+            self.release(release, step);
         }
     }
 

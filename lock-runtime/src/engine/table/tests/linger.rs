@@ -10,7 +10,6 @@ fn it_is_not_passed_on_and_a_repeated_release_asks_for_the_whole_linger() {
     let second = bench.arrive(PLAIN, FOREVER);
     bench.run_until(ms(1));
     let release = bench.hang_up(&first, OnCancel::Linger);
-    assert!(matches!(release.op, Op::Release { brief: false, .. }));
     assert!(keep_of(&release).linger == ms(5000) && !has_won(&second));
     bench.run_until(ms(501));
     assert_eq!(keep_of(&bench.sent()[0]).linger, ms(5000));
@@ -41,8 +40,8 @@ fn next_after_linger(time: Duration, before: impl FnOnce(&mut Bench, &Arc<Ticket
     let holder = bench.hold(PLAIN);
     let early = bench.arrive(PLAIN, FOREVER);
     let release = bench.hang_up(&holder, OnCancel::Linger);
-    let (found, next) = (true, Next::Wait(busy()));
-    bench.answer(&release, Ok(Reply::Released { found, next }));
+    bench.answer(&release, released(true));
+    bench.say_busy();
     before(&mut bench, &early);
     let later = [(); 2].map(|()| bench.arrive(PLAIN, FOREVER));
     bench.run_until(time);
@@ -70,9 +69,10 @@ fn a_newcomer_with_other_terms_does_not_waste_the_grant_that_is_on_its_way() {
     let holder = bench.hold(PLAIN);
     let early = bench.arrive(PLAIN, FOREVER);
     let release = bench.hang_up(&holder, OnCancel::Linger);
+    bench.answer(&release, released(true));
+    let request = bench.sent_one();
     let _newcomer = bench.arrive(leased(5000), FOREVER);
-    let (found, next) = (true, Next::Granted { token: 8 });
-    bench.answer(&release, Ok(Reply::Released { found, next }));
+    bench.answer(&request, Ok(Reply::Granted { token: 8 }));
     assert!(has_won(&early));
 }
 

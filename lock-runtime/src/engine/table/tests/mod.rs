@@ -13,7 +13,7 @@ use crate::model::{
     Access, BodyTimes, Holder, Moment, OnCancel, Options, Site, StartedBody, Terms,
 };
 use crate::store::{
-    Blocked, Hint, Identity, Keep, Key, Next, Op, Owner, Place, Reply, Request, StoreError,
+    Blocked, Hint, Identity, Keep, Key, Op, Owner, Place, Reply, Request, StoreError,
 };
 
 pub(super) const fn ms(count: u64) -> Duration {
@@ -72,7 +72,9 @@ impl Bench {
     }
 
     fn answer(&mut self, request: &Request, outcome: Result<Reply, StoreError>) {
-        self.event(&request.key, |it, step| it.answered(request, outcome, step));
+        self.event(&request.key, |it, step| {
+            it.take_answer(request, outcome, step)
+        });
     }
 
     fn hand_over(&mut self, request: u32) {
@@ -85,7 +87,7 @@ impl Bench {
     }
 
     fn hint(&mut self, hint: Hint) {
-        self.event(&self.key.clone(), |state, step| state.hinted(hint, step));
+        self.event(&self.key.clone(), |state, step| state.take_hint(hint, step));
     }
 
     /// Runs the timers up to this long after the start.
@@ -159,8 +161,7 @@ fn busy() -> Blocked {
 }
 
 fn released(found: bool) -> Result<Reply, StoreError> {
-    let next = Next::Ask;
-    Ok(Reply::Released { found, next })
+    Ok(Reply::Released { found, pause: None })
 }
 
 fn has_won(ticket: &Ticket) -> bool {
@@ -170,7 +171,7 @@ fn has_won(ticket: &Ticket) -> bool {
 #[track_caller]
 fn keep_of(request: &Request) -> Keep {
     match &request.op {
-        Op::Release { keep, .. } => *keep,
+        Op::Release { leaving, .. } => leaving.keep(),
         op => panic!("{op:?}"),
     }
 }
@@ -240,6 +241,25 @@ mod waiter {
         bench.say_busy();
         bench.run_until(ms(500));
         assert_eq!(bench.sent().len(), 1);
+    }
+
+    #[test]
+    fn one_for_other_terms_takes_the_place_in_line_before_the_old_one_leaves_it() {
+        let mut bench = Bench::new();
+        let first = bench.wait();
+        bench.arrive(leased(5000), FOREVER);
+        bench.leave(&first);
+        bench.run_until(ms(500));
+        let [join, leave] = bench.sent().try_into().unwrap();
+        let place = busy().place;
+        assert!(matches!(join.op, Op::Acquire { line: Some(line), .. } if line.place == place));
+        assert!(matches!(
+            leave.op,
+            Op::Release {
+                owner: Owner(1),
+                ..
+            }
+        ));
     }
 
     #[test]

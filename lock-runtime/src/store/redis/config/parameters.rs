@@ -1,6 +1,24 @@
-//! A URL's parameters. One URL is often shared with other clients, whose tuning is ignored.
+//! A URL's parameters, and what they can set. One URL is often shared with other clients, whose tuning is ignored.
 
-use super::url::{Login, Parsed, Topology, decode, parse_database};
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode_str;
+
+pub(super) type Parsed<T> = Result<T, Cow<'static, str>>;
+
+#[derive(PartialEq, Eq)]
+pub(crate) enum Topology {
+    Single,
+    Cluster,
+    Sentinel { service: String, login: Login },
+}
+
+#[derive(Default, Clone, PartialEq, Eq)]
+pub(crate) struct Login {
+    pub username: Option<Vec<u8>>,
+    pub password: Option<Vec<u8>>,
+    pub database: u32,
+}
 
 /// The tuning parameters of redis-py, go-redis, ioredis and Lettuce, in lower case with no `_`.
 /// None of them changes which keys are reached, or how safely.
@@ -67,6 +85,15 @@ pub(super) fn apply(
         follows_password = name.ends_with("pass") || name.ends_with("password");
     }
     Ok(())
+}
+
+pub(super) fn parse_database(text: &str) -> Parsed<u32> {
+    let not_a_number = "the database is not a number; write redis://host:6379/0";
+    text.parse().map_err(|_| not_a_number.into())
+}
+
+pub(super) fn decode(text: &str) -> Option<Vec<u8>> {
+    (!text.is_empty()).then(|| percent_decode_str(text).collect())
 }
 
 fn unknown(name: Option<&str>) -> String {

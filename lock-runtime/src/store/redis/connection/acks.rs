@@ -10,16 +10,16 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::endpoint::Endpoint;
 use super::fault;
-use super::link::{Link, Redial};
-use super::multiplexed::{Connection, LaneTask};
+use super::multiplexed::{Connection, Link};
 use crate::store::StoreError;
+use crate::store::link::LaneTask;
 use crate::store::redis::config::url::Address;
 
 const CONNECTIONS: usize = 32;
 
 pub(crate) struct Pool {
     endpoint: Arc<Endpoint>,
-    driven_by: LaneTask,
+    task: Arc<LaneTask>,
     idle: Mutex<Vec<Arc<Link>>>,
     room: Semaphore,
 }
@@ -31,10 +31,10 @@ pub(crate) struct Loan<'a> {
 }
 
 impl Pool {
-    pub fn new(endpoint: Arc<Endpoint>, driven_by: LaneTask) -> Self {
+    pub fn new(endpoint: Arc<Endpoint>, task: Arc<LaneTask>) -> Self {
         Self {
             endpoint,
-            driven_by,
+            task,
             idle: Mutex::default(),
             room: Semaphore::new(CONNECTIONS),
         }
@@ -48,8 +48,11 @@ impl Pool {
             .map(|index| idle.remove(index))
             .or_else(|| idle.pop());
         let new = || {
-            let lane = Some(self.driven_by.clone());
-            Arc::new(Link::new(self.endpoint.clone(), lane, Redial::USUAL))
+            Arc::new(Link::new(
+                self.endpoint.clone(),
+                None,
+                Some(self.task.clone()),
+            ))
         };
         Loan {
             link: link.unwrap_or_else(new),
@@ -58,11 +61,11 @@ impl Pool {
         }
     }
 
-    /// Where one connection has gone silent or stale, the idle ones have too.
+    /// Call it when a connection has gone silent or stale, as the idle ones probably have too.
     pub fn suspect_idle(&self) {
         let idle = self.idle.lock();
         let connections = idle.iter().filter_map(|link| link.healthy());
-        connections.for_each(|connection| connection.suspect());
+        connections.for_each(|connection| connection.pulse.suspect());
     }
 }
 

@@ -6,20 +6,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use redis::Value;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 
 use super::fault;
-use super::greeting::{Greeting, Introduction, Question};
+use super::greeting::{Greeting, Introduction, Question, Stream};
 use super::unfit::{self, Unfit};
 use crate::store::redis::config::url::{Address, Login};
 use crate::store::tls::Tls;
 use crate::store::{Provider, StoreError};
-
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
-
-impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
 pub(crate) struct Dialer {
     pub login: Login,
@@ -64,14 +59,15 @@ impl Dialer {
         };
         let began = Instant::now();
         let server = timeout_at(deadline, greeting.run(&login, question)).await;
-        let server = server.unwrap_or_else(|_| Err(fault::timed_out(to, self.timeout)));
+        let server = server.unwrap_or_else(|_| Err(StoreError::timed_out(to, self.timeout)));
         let mut server = server.map_err(|fault| self.explain(fault, to, history))?;
         history.was_greeted.store(true, Ordering::Relaxed);
         let took = began.elapsed();
         if server.has_foreign_lua && server.unfit.is_none() && !server.has_coarse_clock {
             let test = Box::pin(self.scripts_overlap(greeting, &login, deadline));
             let overlap = timeout_at(deadline, test).await;
-            let overlap = overlap.unwrap_or_else(|_| Err(fault::timed_out(to, self.timeout)))?;
+            let overlap =
+                overlap.unwrap_or_else(|_| Err(StoreError::timed_out(to, self.timeout)))?;
             server.unfit = overlap.then_some(Unfit::ScriptsOverlap);
         }
         Ok(Dialed {
@@ -122,7 +118,7 @@ impl Dialer {
         let cannot_connect = |error: io::Error| {
             StoreError::transient(format_args!("can't connect to {to}")).caused_by(error)
         };
-        let timed_out = |_| fault::timed_out(to, self.timeout);
+        let timed_out = |_| StoreError::timed_out(to, self.timeout);
         let (host, port) = match to {
             Address::Tcp(host, port) => (&**host, *port),
             Address::Unix(path) => {

@@ -2,9 +2,7 @@
 
 use std::error::Error;
 use std::fmt;
-use std::time::Duration;
 
-use humantime::format_duration;
 use redis::{RedisError, ServerError, Value};
 
 use crate::store::redis::config::url::Address;
@@ -182,12 +180,5 @@ pub(crate) fn unexpected(address: &Address, command: &str) -> StoreError {
 pub(crate) fn coarse_clock(address: &Address) -> StoreError {
     StoreError::rejected(format_args!(
         "the clock of {address} does not count microseconds in scripts, so fencing tokens would repeat"
-    ))
-}
-
-pub(crate) fn timed_out(address: &Address, timeout: Duration) -> StoreError {
-    let timeout = format_duration(timeout);
-    StoreError::transient(format_args!(
-        "timed out: no answer from {address} within {timeout}"
     ))
 }

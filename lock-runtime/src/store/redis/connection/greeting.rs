@@ -6,13 +6,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use redis::{Cmd, Value, cmd, from_redis_value};
-use tokio::io::{AsyncRead, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 
-use super::dial::Stream;
 use super::fault::{self, Reason};
 use super::unfit::Unfit;
 use crate::store::StoreError;
 use crate::store::redis::config::url::{Address, Login};
+
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
 /// It is a script with a key because a proxy passes a bare `INFO` to any of its servers, but a
 /// key always to the same. Where `INFO` is denied, the address of a Lua table tells one process
@@ -146,7 +149,7 @@ impl Greeting<'_> {
 
     async fn read(&mut self, reply: Value, command: &Cmd) -> Result<Introduction, StoreError> {
         let first = Answer::of(reply);
-        // A server that makes an interpreter for each call has no lasting address.
+        // Some servers make an interpreter for each call. Its address then tells nothing.
         let lasts =
             !first.is_lua_address || Answer::of(self.ask(command).await?).name == first.name;
         let mut has_coarse_clock = first.time_is_round;
@@ -168,7 +171,7 @@ impl Greeting<'_> {
         })
     }
 
-    /// Redis Enterprise allows `INFO` only there. It is empty where that is denied too.
+    /// Redis Enterprise allows `INFO` only outside scripts. The text is empty if it is denied here too.
     async fn info_outside_scripts(&mut self) -> Result<String, StoreError> {
         let commands = [&cmd("INFO"), &cmd("INFO").arg("crdt").take()];
         let replies = self.exchange(&commands).await?.into_iter();

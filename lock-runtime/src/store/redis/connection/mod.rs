@@ -1,22 +1,14 @@
-//! Connections to one address.
+//! Connections to one address, as `store/link` keeps them.
 //!
-//! A `Dialer` opens a stream and logs in. An `Endpoint` is one address, and knows which server
-//! that leads to. A `Connection` carries commands, and a `Link` replaces it when it fails.
+//! A `Dialer` opens a stream and logs in. `endpoint` checks who answered, and `multiplexed` sends
+//! commands. The `redis` crate's own manager is not used: it keeps a silent or demoted connection,
+//! stays broken after a failed login, and makes callers sit through its back-off.
 
 pub(super) mod acks;
-pub(super) mod backoff;
 pub(super) mod dial;
 pub(super) mod endpoint;
 pub(super) mod fault;
 mod greeting;
-pub(super) mod link;
 pub(super) mod multiplexed;
 pub(super) mod subscriber;
 mod unfit;
-
-use std::time::Duration;
-
-/// A connection that is idle is pinged within this long, so that no NAT forgets it.
-const PING_AFTER: Duration = Duration::from_millis(1900);
-/// A connection is suspected of being dead once a ping has gone unanswered this long.
-const PING_PATIENCE: Duration = Duration::from_secs(1);

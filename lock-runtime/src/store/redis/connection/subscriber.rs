@@ -10,11 +10,11 @@ use redis::{Cmd, Value, cmd};
 use tokio::io::{AsyncWriteExt, WriteHalf};
 use tokio::time::{Instant, sleep_until};
 
-use super::dial::Stream;
 use super::endpoint::{Endpoint, Server};
-use super::greeting::values;
-use super::{PING_PATIENCE, fault};
+use super::fault;
+use super::greeting::{Stream, values};
 use crate::store::StoreError;
+use crate::store::link::PING_PATIENCE;
 
 pub(crate) struct Subscriber {
     pub server: Arc<Server>,
@@ -45,11 +45,11 @@ pub(crate) enum Heard {
 
 impl Subscriber {
     pub async fn dial(endpoint: Arc<Endpoint>) -> Result<Self, StoreError> {
-        let (stream, server) = endpoint.dial().await?;
+        let (stream, server) = endpoint.open_stream().await?;
         let (reader, writer) = tokio::io::split(stream);
         Ok(Self {
             server,
-            alarm: endpoint.next_ping(Instant::now()),
+            alarm: endpoint.pace.next_ping(Instant::now()),
             endpoint,
             values: values(reader),
             writer,
@@ -78,20 +78,20 @@ impl Subscriber {
             tokio::select! {
                 biased;
                 written = write, if has_output => {
-                    let written = written.map_err(|error| fault::broken(&self.endpoint.address, error))?;
+                    let written = written.map_err(|error| fault::broken(self.endpoint.address(), error))?;
                     self.unsent.drain(..written);
                     self.unflushed = written > 0;
                 }
                 value = self.values.next() => {
-                    let value = value.ok_or_else(|| fault::broken(&self.endpoint.address, "it closed"))?;
+                    let value = value.ok_or_else(|| fault::broken(self.endpoint.address(), "it closed"))?;
                     if let Some(pinged) = self.pinged.take() {
-                        self.endpoint.replied_after(pinged.elapsed());
+                        self.endpoint.pace.replied_after(pinged.elapsed());
                     }
-                    self.alarm = self.endpoint.next_ping(Instant::now());
+                    self.alarm = self.endpoint.pace.next_ping(Instant::now());
                     return Ok(self.interpret(value).unwrap_or(Heard::Other));
                 }
                 () = sleep_until(self.alarm) => {
-                    self.alarm = Instant::now() + self.endpoint.tolerated_silence(PING_PATIENCE);
+                    self.alarm = Instant::now() + self.endpoint.pace.tolerated_silence(PING_PATIENCE);
                     if self.pinged.is_some() {
                         return Ok(Heard::Silence);
                     }
@@ -103,7 +103,7 @@ impl Subscriber {
     }
 
     fn interpret(&self, value: Value) -> Option<Heard> {
-        let parts = match fault::unless_error(value, &self.endpoint.address) {
+        let parts = match fault::unless_error(value, self.endpoint.address()) {
             Ok(value) => value.into_sequence().ok()?,
             Err(error) => return Some(Heard::Error(error)),
         };

@@ -7,18 +7,20 @@ use futures_util::future::join_all;
 use tokio::net::lookup_host;
 use tokio::time::timeout;
 
-use super::{Address, Finding, Link, Verdict};
 use crate::store::StoreError;
+use crate::store::diagnosis::{Finding, Verdict};
+use crate::store::redis::config::url::Address;
 use crate::store::redis::connection::endpoint::Endpoint;
+use crate::store::redis::connection::multiplexed::Link;
+use crate::store::redis::state::{Deployment, StoreState};
 use crate::store::redis::topology::placement::{self, Placement};
-use crate::store::redis::{Deployment, RedisStore};
 
-/// A balancer over two servers passes for one once in 2^11 runs if it picks at random.
+/// With this many, a random balancer over two servers is mistaken for one server once in 2^11 runs.
 const DIALS: usize = 12;
 const KEYS_MUST_STAY: &str = "Locks are safe only while each key stays on its server. \
                               Don't let the proxy eject a server or rehash.";
 
-pub(super) async fn kind(store: &RedisStore, node: &Link) -> Finding {
+pub(super) async fn kind(store: &StoreState, node: &Link) -> Finding {
     let role = match store.deployment.get() {
         Some(Deployment::Cluster) => {
             return Verdict::Fine.on("a primary of a Cluster; the keys of one slot share a call");
@@ -59,7 +61,7 @@ async fn resolved(node: &Link) -> Vec<Address> {
     let Address::Tcp(host, port) = node.address() else {
         return Vec::new();
     };
-    let found = timeout(node.endpoint.dialer.timeout, lookup_host((&**host, *port))).await;
+    let found = timeout(node.endpoint.pace.timeout, lookup_host((&**host, *port))).await;
     let found = found.into_iter().flatten().flatten();
     let to_address = |socket: SocketAddr| Address::Tcp(socket.ip().to_string().into(), *port);
     found.map(to_address).collect()
@@ -67,8 +69,8 @@ async fn resolved(node: &Link) -> Vec<Address> {
 
 async fn one_server_behind(node: &Link, resolved: &[Address]) -> Finding {
     let dial = async |address: &Address| {
-        let endpoint = Endpoint::new(address.clone(), node.endpoint.dialer.clone());
-        Ok::<_, StoreError>(endpoint.dial().await?.1.fingerprint.clone())
+        let endpoint = Endpoint::at(address, &node.endpoint.target.dialer);
+        Ok::<_, StoreError>(endpoint.open_stream().await?.1.id.run.clone())
     };
     let (by_name, by_address) = tokio::join!(
         join_all((0..DIALS).map(|_| dial(node.address()))),

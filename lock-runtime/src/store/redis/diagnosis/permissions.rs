@@ -1,11 +1,11 @@
 //! What the user of the URL may do, found by trying it on a key that no one else has.
 
-use redis::InfoDict;
+use redis::{Cmd, InfoDict};
 
-use super::{Finding, Link, Verdict, ask};
 use crate::store::StoreError;
-use crate::store::diagnosis::trial_key;
+use crate::store::diagnosis::{Finding, Verdict, trial_key};
 use crate::store::redis::connection::fault;
+use crate::store::redis::connection::multiplexed::Link;
 
 /// None of these changes anything, as the key is absent. On Cluster, permissions are checked
 /// before the key's slot is. It leaves the connection subscribed, so it must come last.
@@ -72,7 +72,8 @@ async fn denied(
 ) -> Option<String> {
     let mut names = Vec::new();
     for command in commands {
-        if ask::<()>(node, command)
+        if node
+            .query::<()>(Cmd::new().arg(command))
             .await
             .is_err_and(|error| is_denial(&error))
         {

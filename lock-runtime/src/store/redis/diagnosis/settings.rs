@@ -1,10 +1,11 @@
 //! The server's settings that can lose a lock. They come from `INFO` where it has them, because
 //! managed services often forbid `CONFIG`.
 
-use redis::InfoDict;
+use redis::{InfoDict, cmd};
 
-use super::{Finding, Link, Verdict, ask};
 use crate::store::StoreError;
+use crate::store::diagnosis::{Finding, Verdict};
+use crate::store::redis::connection::multiplexed::Link;
 
 type Info = Result<InfoDict, StoreError>;
 
@@ -33,7 +34,9 @@ pub(super) fn eviction(info: &InfoDict) -> Option<Finding> {
 }
 
 pub(super) async fn persistence(node: &Link, info: &Info) -> Finding {
-    let setting = ask::<(String, String)>(node, &["CONFIG", "GET", "appendfsync"]).await;
+    let setting = node
+        .query::<(String, String)>(cmd("CONFIG").arg("GET").arg("appendfsync"))
+        .await;
     let sync = setting.map_or_else(|_| "unknown".into(), |(_, value)| value);
     judge(info, |info| {
         if info.get::<u8>("aof_enabled")? == 0 {

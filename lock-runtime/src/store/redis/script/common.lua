@@ -1,6 +1,7 @@
 -- What the shortcuts and the operations both need.
+-- Takes: prelude.lua. Gives: every name below.
 
-local CHAIN, INDEX, PAGE = 'lr1:chain', 'lr1:index', 'lr1:line:'
+local STREAK, INDEX, PAGE = 'lr1:chain', 'lr1:index', 'lr1:line:'
 local EXPIRED = 'w 0 0 - '
 -- A hash of up to this many fields is read whole.
 local SMALL = 6

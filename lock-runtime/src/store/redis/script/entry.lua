@@ -1,4 +1,5 @@
 -- One owner's entry, as text and as a table. docs/storage.md describes the format.
+-- Takes: now, match and millis of common.lua. Gives: every name below.
 
 local min = math.min
 local HOLDER, WAITER, KEEPER = 'h', 'w', 'k'

@@ -1,4 +1,7 @@
 -- The rules of the line. store/record has the same in Rust, with the reasons.
+-- Takes: the times of timing.lua, the entries of entry.lua, and the `lock` of lock.lua.
+-- Gives: notify, other_permits, new_waiter, admit, call_in, find_unlisted, blocked, finish and
+-- break_streak.
 
 -- Notices go out once the change is saved. With no `detail`, a notice names the entry's serial.
 local function notify(lock, entry, kind, detail, is_grant)
@@ -74,10 +77,8 @@ local function admit(lock, asker, ttl)
   return called
 end
 
-local function call_in(lock, from, to, except)
-  for position = from, to do
-    if lock.line[position] ~= except then notify(lock, lock.line[position], 't') end
-  end
+local function call_in(lock, from, to)
+  for position = from, to do notify(lock, lock.line[position], 't') end
 end
 
 -- A refusal names a holder. If none is listed, this reads the others, and then returns true.
@@ -128,30 +129,28 @@ end
 
 -- Dissolves the line if a pause for other libraries is due now that `leaver` has released.
 -- Returns how long, in ms, the leaver's process must then stay away.
-local function break_chain(lock, leaver, successor)
+local function break_streak(lock, leaver)
   local first = holder_count(lock) == 0 and waiter_at(lock, 1)
   if not first then return nil end
-  local began = tonumber(read(lock, CHAIN) or '')
+  local began = tonumber(read(lock, STREAK) or '')
   if not began or began > now then
     began = now
-    write(lock, CHAIN, micros_text)
+    write(lock, STREAK, micros_text)
   end
   local length = line_length(lock)
   if first.access == 'w' and leaver.access ~= 'w'
-    or length > CROWD and now - began < length * CHAIN_PER_WAITER then
+    or length > CROWD and now - began < length * STREAK_PER_WAITER then
     return nil
   end
-  local pause = now - min(began, leaver.since + 0) >= COURTEOUS_CHAIN and redisson_waits(lock.key)
-    and COURTEOUS_PAUSE or now - began >= BLIND_CHAIN and BLIND_PAUSE
+  local pause = now - min(began, leaver.since + 0) >= COURTEOUS_STREAK and redisson_waits(lock.key)
+    and COURTEOUS_PAUSE or now - began >= BLIND_STREAK and BLIND_PAUSE
   if not pause then return nil end
 
   if not lock.is_whole then read_whole(lock) end
-  local own_pause = pause + HEAD_START
   for position, waiter in ipairs(lock.line) do
-    local its_pause = position == 1 and pause or pause + HEAD_START
-    if waiter == successor then own_pause = its_pause else notify(lock, waiter, 'p', its_pause / 1000) end
+    notify(lock, waiter, 'p', (position == 1 and pause or pause + HEAD_START) / 1000)
   end
   lock.line = {}
-  return own_pause / 1000
+  return (pause + HEAD_START) / 1000
 end
 

@@ -1,4 +1,7 @@
 -- Reads and writes a lock, at a cost that doesn't grow with the number of its entries.
+-- Takes: the field names and sizes of common.lua, and the entries of entry.lua.
+-- Gives: load, read_whole, line_up, read, write, get, put, remove, waiter_at, line_length,
+-- add_waiter, strike and save.
 --
 -- A small hash is read whole. A larger one has an index, which counts the holders, and pages,
 -- which list the waiters in order. Both are stored as entries that expired long ago, so that a
@@ -94,7 +97,7 @@ local function read_whole(lock)
       return false
     elseif string.sub(text, 1, #EXPIRED) == EXPIRED then
       write(lock, field, false)
-    elseif field ~= CHAIN and lock.entries[field] == nil then
+    elseif field ~= STREAK and lock.entries[field] == nil then
       local entry = parse_entry(field, text)
       if not entry then return false end
       take_in(lock, entry)

@@ -1,10 +1,14 @@
--- ARGV[1] is '1' on Cluster. Then come runs of like requests, one request for each of KEYS:
---   the operation, the length of the run, a time or two in ms, who asks, one more argument that the
---   operation names, and each request's field.
--- The operations: a acquire, n renew, r release, e release but keep the lease, d release a brief
--- hold, i inspect, f release by force.
--- A lock that no one else wants is taken and freed right here, since just defining the other
--- operations takes longer than that.
+-- Runs the requests, and returns one reply for each.
+-- Takes: prelude.lua, and define_shortcuts and define_operations, which wire.rs makes of the other
+-- files. Defining the operations takes longer than taking or freeing a lock that no one else wants,
+-- so those two cases are done right here.
+--
+-- KEYS has one key for each request. ARGV[1] is '1' on Cluster. Then come runs of like requests:
+-- the operation, the length of the run, three arguments, and each request's field.
+--   a  acquire               ttl in ms       who           '' or the place in line
+--   n  renew                 ttl in ms       who           the token
+--   r  release               min_hold in ms  linger in ms  '1' to keep the rest of the lease
+--   d  release a brief hold, i inspect, f release by force: their arguments are unused
 
 local keys, arguments, replies, shortcuts, operations = KEYS, ARGV, {}, nil, nil
 

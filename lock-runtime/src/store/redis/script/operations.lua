@@ -1,4 +1,5 @@
 -- The operations on a key that exists. main.lua says what their arguments are.
+-- Takes: entry.lua, lock.lua and line.lua. Gives: a table of the operations by their letters.
 
 -- Names a foreign holder, if it is Redisson. Other values may be secrets and stay unread.
 local function foreign_text(key, field)
@@ -72,46 +73,36 @@ local function renew(key, field, ttl, who, token)
   return 1
 end
 
--- What follows when someone has left. `leaver` is the hold that ended, if one did. Returns what
--- `successor` is to do, unless it may simply ask.
-local function hand_over(lock, leaver, successor, ttl)
-  local pause = leaver and break_chain(lock, leaver, successor)
+-- Lets waiters in after an entry has left, saves the lock, and returns the release's reply.
+-- `leaver` is the hold that ended, if one did.
+local function after_leaving(lock, leaver, found)
+  local pause = leaver and break_streak(lock, leaver)
   if pause then
     finish(lock)
     return { 'p', pause }
   end
-  local called = admit(lock, successor, ttl)
-  call_in(lock, 1, called, successor)
+  call_in(lock, 1, admit(lock))
   local keeper = leaver and lock.entries[leaver.field]
   if keeper and keeper.expires < now + WAITER_LIFE and waiter_at(lock, 1) then
     notify(lock, lock.line[1], 'p', millis(keeper.expires - now) + 1)
   end
-
-  local advice = successor and successor.role == HOLDER and { 'g', now }
-  for position = 1, called do
-    if lock.line[position] == successor then successor = nil end
-  end
-  advice = advice or successor and blocked(lock, successor)
   finish(lock, leaver)
-  return advice
+  return found
 end
 
--- `times` is 'MIN_HOLD,LINGER'. `line` is '' or the place, the field and perhaps the lease of a
--- successor, whom `who` describes.
-local function release(key, field, times, who, line, keeps_lease)
+local function release(key, field, min_hold, linger, keeps_lease)
   local lock = load(key)
-  if not lock or lock.size == 0 and line == '' then return 0 end
+  if not lock or lock.size == 0 then return 0 end
 
   local entry = get(lock, field)
   local leaver = entry and entry.role == HOLDER and entry
   if leaver then
     lock.holders_changed = true
     if not strike(lock.holders, leaver) then lock.unlisted = lock.unlisted - 1 end
-    local min_hold, linger = match(times, '(%d+),(%d+)')
     local lingers_until = now + linger * 1000
     -- After the clock has stepped back, `since` lies in the future.
     local kept_until = max(min(leaver.since + 0, now) + min_hold * 1000, lingers_until)
-    if keeps_lease then kept_until = max(kept_until, leaver.expires) end
+    if keeps_lease == '1' then kept_until = max(kept_until, leaver.expires) end
     if kept_until > now then
       leaver.role, leaver.expires = KEEPER, kept_until
       leaver.mark = kept_until == lingers_until and LINGERS or ''
@@ -123,21 +114,9 @@ local function release(key, field, times, who, line, keeps_lease)
   elseif entry and entry.role == WAITER then
     remove(lock, entry)
   end
-  -- What was worked out from the whole hash counted the entry that has just left.
+  -- The lists of a lock that was read whole still have the entry that has just left.
   if entry and lock.is_whole then line_up(lock) end
-
-  local place, next_field, ttl = match(line, '^(%S+) (%S+) ?(%d*)')
-  local successor = place and not get(lock, next_field)
-    and not other_permits(lock, match(who, '^%S+')) and new_waiter(lock, next_field, who, place)
-  if successor then add_waiter(lock, successor) end
-
-  local found = entry and 1 or 0
-  local advice = hand_over(lock, leaver, successor, tonumber(ttl or ''))
-  return advice and { 'r', found, advice } or found
-end
-
-local function leave_to_expire(key, field, times, who, line)
-  return release(key, field, times, who, line, true)
+  return after_leaving(lock, leaver, entry and 1 or 0)
 end
 
 -- The rest of the release of a brief, exclusive hold, whose entry main.lua has removed if it `found` it.
@@ -145,8 +124,7 @@ local function after_brief(key, field, found)
   local lock = load(key, found == 1 and field)
   if not lock then return found end
   lock.holders_changed = found == 1
-  local advice = hand_over(lock, found == 1 and { field = field, access = 'w', since = now })
-  return advice and { 'r', found, advice } or found
+  return after_leaving(lock, found == 1 and { field = field, access = 'w', since = now }, found)
 end
 
 local function load_whole(key)
@@ -181,5 +159,4 @@ local function force_release(key)
   return 1
 end
 
-return { a = acquire, n = renew, r = release, e = leave_to_expire, d = after_brief, i = inspect,
-  f = force_release }
+return { a = acquire, n = renew, r = release, d = after_brief, i = inspect, f = force_release }

@@ -1,5 +1,7 @@
 -- The files of this folder are one script; wire.rs joins them. It has no shebang, which would
 -- make a full server refuse releases.
+-- Gives, to all the others: call, try, format, cluster, clock, micros, micros_text, redisson_channel
+-- and wake_redisson.
 
 local call, try, format = redis.call, redis.pcall, string.format
 local cluster = ARGV[1] == '1'

@@ -1,5 +1,9 @@
 -- Waiting for an exclusive lock and handing it over, where nothing is unusual. They do what
 -- operations.lua would, in a fraction of the time. On anything else they write nothing and return nil.
+-- Takes: timing.lua and common.lua. Gives: a table of the shortcuts by their operations' letters.
+--
+-- The shortcuts for a long line parse the index a second time. Without them, 16 processes on one key
+-- finish a tenth fewer bodies over a 1 ms network, and 1,000 waiters cost Redis half as much again.
 
 -- When an entry expires. Nil if it has, or if the clock has stepped back.
 local function live_until(since, life, span)
@@ -55,12 +59,12 @@ local function wait_in_line(key, field, _, who, line)
   return { 'b', holder, place + 0, millis(held_until - now) }
 end
 
--- Of a small hash of live waiters: the first one's field and entry, and the chain.
+-- Of a small hash of live waiters: the first one's field and entry, and the streak.
 local function read_small_line(key)
-  local hash, first, first_place, chain = call('HGETALL', key), nil, nil, nil
+  local hash, first, first_place, streak = call('HGETALL', key), nil, nil, nil
   for i = 1, #hash, 2 do
-    if hash[i] == CHAIN then
-      chain = hash[i + 1]
+    if hash[i] == STREAK then
+      streak = hash[i + 1]
     else
       local place, life, span = match(hash[i + 1], '^w (%d+) (%d+) [^\30\31]*\30?(%d*)')
       local expires = match(hash[i], '^lr1:') and live_until(place, life, span)
@@ -68,7 +72,7 @@ local function read_small_line(key)
       if not first or place < first_place then first, first_place = i, place end
     end
   end
-  if first then return hash[first], hash[first + 1], chain end
+  if first then return hash[first], hash[first + 1], streak end
 end
 
 -- As `read_small_line`, through the index, and then the fields to set once the first has entered.
@@ -78,18 +82,18 @@ local function read_indexed_line(key, size, gone)
   local place, field, rest = match(call('HGET', key, PAGE .. first) or '', '^w 0 0 %- (%d+)(%S+) (.+)')
   local entry = place and call('HGET', key, field)
   if entry and match(entry, '^w (%d+)') == place then
-    local chain = call('HGET', key, CHAIN)
-    return field, entry, chain, PAGE .. first, EXPIRED .. rest,
-      INDEX, index_text(chain and size or size + 1, most_pages, latest, first, last, field)
+    local streak = call('HGET', key, STREAK)
+    return field, entry, streak, PAGE .. first, EXPIRED .. rest,
+      INDEX, index_text(streak and size or size + 1, most_pages, latest, first, last, field)
   end
 end
 
-local function hand_to(key, field, entry, chain, ...)
+local function hand_to(key, field, entry, streak, ...)
   local place, life, writer, span, mark, note = match(entry or '',
     '^w (%d+) (%d+) (w [^\30\31]*)\30(%d+)([^\31]*)(.*)')
-  local age = now - (tonumber(chain or '') or now)
-  if not live_until(place, life, span) or age < 0 or age >= BLIND_CHAIN
-    or age >= COURTEOUS_CHAIN and redisson_waits(key) then
+  local age = now - (tonumber(streak or '') or now)
+  if not live_until(place, life, span) or age < 0 or age >= BLIND_STREAK
+    or age >= COURTEOUS_STREAK and redisson_waits(key) then
     return nil
   end
   local request, lease = terms_of_hand_over(field, mark)
@@ -98,7 +102,7 @@ local function hand_to(key, field, entry, chain, ...)
   local manager, serial = match(field, '^lr1:(%x+):(%d+)$')
   call('PEXPIRE', key, lease)
   call('HSET', key, field, 'h ' .. micros_text .. ' ' .. lease .. ' ' .. writer .. note,
-    CHAIN, age == 0 and micros_text or chain, ...)
+    STREAK, age == 0 and micros_text or streak, ...)
   try('PUBLISH', 'lock-runtime:' .. manager,
     'g ' .. serial .. ',' .. request .. ',' .. micros_text .. ' ' .. key)
   wake_redisson(redisson_channel(key))

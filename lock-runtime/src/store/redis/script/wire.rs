@@ -7,7 +7,7 @@ use redis::{Cmd, Value};
 
 use crate::model::{Access, Holder, LockInfo, Process, Standing};
 use crate::store::{
-    Blocked, Claim, Forced, HandOver, Hint, Identity, InLine, Next, Notice, Op, Owner, Place,
+    Blocked, Claim, Forced, HandOver, Hint, Identity, InLine, Leaving, Notice, Op, Owner, Place,
     Reply, Request,
 };
 
@@ -69,7 +69,7 @@ fn differ_only_in_owner(a: &Op, b: &Op) -> bool {
             (ttl, line, claim.access) == (other_ttl, other_line, other.access)
                 && (claim.site, &claim.note) == (other.site, &other.note)
         }
-        (Op::Release { brief: true, .. }, Op::Release { brief: true, .. }) => true,
+        (Op::Release { leaving, .. }, Op::Release { leaving: other, .. }) => leaving == other,
         _ => false,
     }
 }
@@ -101,24 +101,13 @@ impl Arguments<'_> {
             Op::Renew { claim, ttl, token } => {
                 self.start("n", count, *ttl).who(claim).cmd.arg(token);
             }
-            Op::Release { brief: true, .. } => self.start("d", count, Duration::ZERO).blanks(2),
-            Op::Release {
-                keep, successor, ..
-            } => {
-                let name = if keep.rest_of_lease { "e" } else { "r" };
-                self.cmd.arg(name).arg(count);
-                let [min_hold, linger] = [keep.min_hold, keep.linger].map(millis_up);
-                self.push(format_args!("{min_hold},{linger}"));
-                let Some(next) = successor else {
-                    return self.blanks(2);
-                };
-                let (line, field) = (Line(next.line), Field(self.identity, next.claim.owner));
-                self.who(&next.claim);
-                match next.ttl.map(millis_up) {
-                    Some(ttl) => self.push(format_args!("{line} {field} {ttl}")),
-                    None => self.push(format_args!("{line} {field}")),
+            Op::Release { leaving, .. } => match leaving {
+                Leaving::Brief => self.start("d", count, Duration::ZERO).blanks(2),
+                Leaving::Keeping(keep) => {
+                    let cmd = &mut self.start("r", count, keep.min_hold).cmd;
+                    cmd.arg(millis_up(keep.linger)).arg(keep.rest_of_lease);
                 }
-            }
+            },
             Op::Inspect => self.start("i", count, Duration::ZERO).blanks(2),
             Op::ForceRelease => self.start("f", count, Duration::ZERO).blanks(2),
         }
@@ -188,7 +177,7 @@ pub(crate) fn decode(request: &Request, value: Value) -> Result<Reply, String> {
         (Op::Renew { .. }, Value::Int(found)) => Some(Reply::Renewed(*found == 1)),
         (Op::Release { .. }, Value::Int(found)) => Some(Reply::Released {
             found: *found == 1,
-            next: Next::Ask,
+            pause: None,
         }),
         (Op::Inspect, Value::Int(_)) => Some(Reply::Inspected(None)),
         (Op::ForceRelease, Value::Int(outcome)) => Some(Reply::Forced(match outcome {
@@ -211,15 +200,9 @@ fn detailed_reply(request: &Request, tag: &[u8], parts: &[Value]) -> Option<Repl
     Some(match (tag, parts) {
         (b"b", _) => Reply::Blocked(blocked(parts)?),
         (b"n", [permits]) => Reply::PermitsDiffer(number(permits)?.try_into().ok()?),
-        (b"r", [found, advice]) => Reply::Released {
-            found: number(found)? == 1,
-            next: match tagged(advice)? {
-                (b"p", [pause]) => Next::Pause(millis(pause)?),
-                (b"g", [token]) => Next::Granted {
-                    token: number(token)?,
-                },
-                (_, parts) => Next::Wait(blocked(parts)?),
-            },
+        (b"p", [pause]) => Reply::Released {
+            found: true,
+            pause: Some(millis(pause)?),
         },
         (b"i", [ttl, Value::Array(holders), Value::Array(waiters)]) => {
             Reply::Inspected(Some(LockInfo {

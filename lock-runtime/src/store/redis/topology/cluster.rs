@@ -10,10 +10,10 @@ use tokio::time::{sleep, timeout};
 
 use super::routes::Routes;
 use crate::store::StoreError;
-use crate::store::redis::RedisStore;
 use crate::store::redis::config::url::Address;
 use crate::store::redis::connection::dial::Dialer;
-use crate::store::redis::connection::link::Link;
+use crate::store::redis::connection::multiplexed::Link;
+use crate::store::redis::state::StoreState;
 
 /// The least time between two refreshes, and between asking one node and the next.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -56,16 +56,16 @@ pub(crate) async fn ask(link: &Link) -> Result<Routes, StoreError> {
     })
 }
 
-pub(crate) async fn follow(store: &RedisStore) {
-    for round in 0_usize.. {
+pub(crate) async fn follow(store: &StoreState) {
+    for refresh in 0_usize.. {
         let _ = timeout(ROUTINE, store.routes_in_doubt.notified()).await;
         let mut nodes = store.primaries();
         // A node that is cut off has a stale view, so no one node is always asked first.
-        let first = round % nodes.len();
+        let first = refresh % nodes.len();
         nodes.rotate_left(first);
         // A seed's address may belong to another cluster by now, so it is the last resort.
         let from_seeds = |_| discover(&store.seeds, &store.dialer);
-        let links: Vec<_> = nodes.iter().map(|node| &node.cleanup).collect();
+        let links: Vec<_> = nodes.iter().map(|node| &node.links.cleanup).collect();
         if let Ok(routes) = ask_any(links.into_iter()).or_else(from_seeds).await {
             store.set_routes(routes);
         }

@@ -7,20 +7,25 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::routes::Routes;
+use super::sentinel::Sentinels;
 use super::{cluster, placement, probe};
 use crate::model::LOG_TARGET;
 use crate::store::StoreError;
-use crate::store::redis::connection::backoff::Backoff;
+use crate::store::link::Backoff;
 use crate::store::redis::connection::fault;
-use crate::store::redis::connection::link::Link;
-use crate::store::redis::{Deployment, RedisStore};
+use crate::store::redis::connection::multiplexed::Link;
+use crate::store::redis::state::{Deployment, StoreState};
 
 /// The longest pause between tries while calls wait for one, and while none does.
 const IN_DEMAND: Duration = Duration::from_millis(300);
 const IN_BACKGROUND: Duration = Duration::from_secs(5);
 
 /// Lets one try run at a time, and shares its failure with those who waited for it.
-pub(crate) struct Discovery(Mutex<Tries>);
+pub(crate) struct Discovery {
+    pub sentinels: Option<Sentinels>,
+    url_names_cluster: bool,
+    tries: Mutex<Tries>,
+}
 
 struct Tries {
     backoff: Backoff,
@@ -28,23 +33,28 @@ struct Tries {
 }
 
 impl Discovery {
-    pub fn new() -> Self {
-        Self(Mutex::new(Tries {
+    pub fn new(sentinels: Option<Sentinels>, url_names_cluster: bool) -> Self {
+        let tries = Mutex::new(Tries {
             backoff: Backoff::up_to(IN_DEMAND),
             last_failure: None,
-        }))
+        });
+        Self {
+            sentinels,
+            url_names_cluster,
+            tries,
+        }
     }
 
     /// Returns at once if the store is connected. Otherwise it makes or joins one try.
-    pub async fn connect(&self, store: &RedisStore) -> Result<(), StoreError> {
+    pub async fn connect(&self, store: &StoreState) -> Result<(), StoreError> {
         let asked = Instant::now();
-        let mut tries = self.0.lock().await;
+        let mut tries = self.tries.lock().await;
         match &tries.last_failure {
             _ if store.deployment.get().is_some() => return Ok(()),
             Some((failed, fault)) if *failed > asked => return Err(fault.clone()),
             _ => tries.backoff.wait().await,
         }
-        match Box::pin(discover(store)).await {
+        match Box::pin(discover(self, store)).await {
             Ok(deployment) => {
                 store.deployment.get_or_init(|| deployment);
                 Ok(())
@@ -57,7 +67,7 @@ impl Discovery {
         }
     }
 
-    pub async fn keep_trying(&self, store: &RedisStore) {
+    pub async fn keep_trying(&self, store: &StoreState) {
         let mut backoff = Backoff::up_to(IN_BACKGROUND);
         let mut logged = String::new();
         loop {
@@ -74,8 +84,8 @@ impl Discovery {
     }
 }
 
-async fn discover(store: &RedisStore) -> Result<Deployment, StoreError> {
-    let (deployment, routes) = match (&store.sentinels, store.url_names_cluster) {
+async fn discover(discovery: &Discovery, store: &StoreState) -> Result<Deployment, StoreError> {
+    let (deployment, routes) = match (&discovery.sentinels, discovery.url_names_cluster) {
         (Some(sentinels), _) => (Deployment::Sentinel, sentinels.discover().await?),
         (None, true) => {
             let routes = cluster::discover(&store.seeds, &store.dialer).await?;
@@ -100,7 +110,7 @@ async fn discover(store: &RedisStore) -> Result<Deployment, StoreError> {
 }
 
 /// The routes of the cluster that the URL's one address belongs to, or else a check of its server.
-async fn one_address(store: &RedisStore) -> Result<Option<Routes>, StoreError> {
+async fn one_address(store: &StoreState) -> Result<Option<Routes>, StoreError> {
     store.set_routes(Routes::single(store.seeds[0].clone()));
     let link = Link::to(store.primary(&store.seeds[0]).endpoint.clone());
     let info = probe::info(&link).await?;
@@ -116,13 +126,13 @@ async fn one_address(store: &RedisStore) -> Result<Option<Routes>, StoreError> {
 }
 
 async fn check(
-    store: &RedisStore,
+    store: &StoreState,
     link: &Link,
     info: &redis::InfoDict,
     deployment: Deployment,
 ) -> Result<(), StoreError> {
     probe::check(link, info, store.replica_acks).await?;
-    // Where the load or the test fails, locks are only slower.
+    // Loading the script and testing the placement only save time, so their failures are ignored.
     match deployment {
         Deployment::Single if probe::is_proxy(link).await? => link.endpoint.mark_as_proxy(),
         Deployment::Cluster => drop(placement::load_script(link).await),

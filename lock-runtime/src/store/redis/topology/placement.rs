@@ -8,11 +8,10 @@ use redis::{Value, cmd};
 
 use crate::store::StoreError;
 use crate::store::redis::connection::fault::{self, Reason};
-use crate::store::redis::connection::link::Link;
-use crate::store::redis::connection::multiplexed::Connection;
+use crate::store::redis::connection::multiplexed::{Connection, Link};
 use crate::store::redis::script::wire::SCRIPT;
 
-/// Two equal shards pass for one server once in 2^63 tests.
+/// With this many, two equal shards are mistaken for one server once in 2^63 tests.
 const KEYS: u64 = 64;
 /// The keys are deleted within the same round trip. They expire in case it is cut short.
 const WRITE: &str = "for _, key in ipairs(KEYS) do \
@@ -37,7 +36,7 @@ pub(crate) async fn test(link: &Link, stem: &str) -> Result<Placement, StoreErro
     let connection = link.connection().await?;
     let placement = find(link, &connection, stem).await?;
     let together = placement == Placement::Together;
-    connection.server.set_keeps_keys_together(together);
+    connection.server.facts.set_keeps_keys_together(together);
     Ok(placement)
 }
 
@@ -55,7 +54,10 @@ async fn find(link: &Link, connection: &Connection, stem: &str) -> Result<Placem
     for key in &keys {
         commands.cmd("DEL").arg(key);
     }
-    let mut replies = link.query_all(connection, &commands).await?.into_iter();
+    let mut replies = connection
+        .in_time(connection.send_all(&commands))
+        .await?
+        .into_iter();
     let written = fault::unless_error(replies.next().unwrap_or(Value::Nil), link.address());
     match written {
         Err(fault) if fault::reason(&fault) == Some(Reason::CrossSlot) => {

@@ -5,7 +5,7 @@ use redis::{FromRedisValue, InfoDict, cmd};
 use crate::model::LOG_TARGET;
 use crate::store::StoreError;
 use crate::store::redis::connection::fault::{self, Reason};
-use crate::store::redis::connection::link::Link;
+use crate::store::redis::connection::multiplexed::Link;
 
 const CLOCK: &str = "return redis.call('TIME')";
 
@@ -82,7 +82,7 @@ pub(crate) async fn check(
 /// Tokens are the server's time, so a script must be able to read it, and it must differ from one
 /// round trip to the next. Each new connection checks that it has microseconds.
 async fn check_clock(link: &Link) -> Result<(), StoreError> {
-    let mut key = link.endpoint.dialer.probe_key.as_deref();
+    let mut key = link.endpoint.target.dialer.probe_key.as_deref();
     let first = match read_clock(link, key).await {
         Err(fault) if is_about_the_key(&fault) => {
             key = None;

@@ -15,13 +15,13 @@ use tokio::time::{sleep, timeout};
 
 use super::routes::Routes;
 use crate::store::StoreError;
-use crate::store::redis::RedisStore;
+use crate::store::link::jittered;
 use crate::store::redis::config::url::Address;
-use crate::store::redis::connection::backoff::jittered;
 use crate::store::redis::connection::dial::Dialer;
 use crate::store::redis::connection::fault::{self, Reason};
-use crate::store::redis::connection::link::Link;
+use crate::store::redis::connection::multiplexed::Link;
 use crate::store::redis::connection::subscriber::{Heard, Subscriber};
+use crate::store::redis::state::StoreState;
 
 /// Events make the change known at once; this is for when they are lost or forbidden.
 const POLL: Duration = Duration::from_millis(500);
@@ -72,11 +72,11 @@ impl Sentinels {
         Ok(Routes::single(newest.primary))
     }
 
-    pub async fn follow(&self, store: &RedisStore) {
+    pub async fn follow(&self, store: &StoreState) {
         join_all((0..self.addresses.len()).map(|index| self.follow_one(index, store))).await;
     }
 
-    async fn follow_one(&self, index: usize, store: &RedisStore) {
+    async fn follow_one(&self, index: usize, store: &StoreState) {
         let link = Link::apart(&self.addresses[index], &self.dialer);
         let event = Notify::new();
         let poll = async {

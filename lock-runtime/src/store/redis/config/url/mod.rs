@@ -1,13 +1,13 @@
 //! Reads a URL. Any part may be a misplaced password, so no error repeats more than the name of a
 //! parameter.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
 
-use super::parameters;
+use super::parameters::{self, Parsed, decode, parse_database};
+pub(crate) use super::parameters::{Login, Topology};
 
 const REDIS_PORT: u16 = 6379;
 const SENTINEL_PORT: u16 = 26379;
@@ -19,20 +19,6 @@ pub(crate) struct Url {
     pub addresses: Vec<Address>,
     pub login: Login,
     pub tls: bool,
-}
-
-#[derive(PartialEq, Eq)]
-pub(crate) enum Topology {
-    Single,
-    Cluster,
-    Sentinel { service: String, login: Login },
-}
-
-#[derive(Default, Clone, PartialEq, Eq)]
-pub(crate) struct Login {
-    pub username: Option<Vec<u8>>,
-    pub password: Option<Vec<u8>>,
-    pub database: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -67,8 +53,6 @@ impl fmt::Display for Address {
         }
     }
 }
-
-pub(super) type Parsed<T> = Result<T, Cow<'static, str>>;
 
 /// Whether `text` is meant as a server's address, however mistyped, and so may hold a password.
 #[cfg(feature = "cli")]
@@ -241,15 +225,6 @@ fn parse_hosts(hosts: &str, default_port: u16) -> Parsed<Vec<Address>> {
         Ok(Address::Tcp(host.into(), port))
     };
     hosts.trim_end_matches(',').split(',').map(parse).collect()
-}
-
-pub(super) fn parse_database(text: &str) -> Parsed<u32> {
-    let not_a_number = "the database is not a number; write redis://host:6379/0";
-    text.parse().map_err(|_| not_a_number.into())
-}
-
-pub(super) fn decode(text: &str) -> Option<Vec<u8>> {
-    (!text.is_empty()).then(|| percent_decode_str(text).collect())
 }
 
 fn decode_text(text: &str) -> String {

@@ -10,12 +10,12 @@ use fastrand::Rng;
 use lock_testkit::{Redis, each_seed};
 
 use super::Stage;
-use crate::model::timing::COURTEOUS_CHAIN;
+use crate::model::timing::COURTEOUS_STREAK;
 use crate::model::{Access, Site};
 use crate::store::record::{Entry, Micros, Neighbours, Notices, Record, Role};
 use crate::store::{
-    Blocked, Claim, ClientId, HandOver, Hint, Identity, InLine, Keep, Next, Op, Owner, Place,
-    Reply, Successor,
+    Blocked, Claim, ClientId, HandOver, Hint, Identity, InLine, Keep, Leaving, Op, Owner, Place,
+    Reply,
 };
 
 /// Time moves in steps of this, and no duration is a multiple of it, so that the script's rounding
@@ -126,7 +126,7 @@ impl Trial {
 
         let identity = self.actors[index].identity.clone();
         let listens = |client: ClientId| Some(client.0 % 16) != self.stage.deaf;
-        let (reply, notices) = (self.record).apply(&identity, &op, self.stage.now, &listens);
+        let (reply, notices) = (self.record).apply(&identity, "k", &op, self.stage.now, &listens);
         self.stage.is_awaited = self.record.neighbours == Neighbours::Waiting;
         let (script_reply, script_notices) = self.stage.run(&identity, &op);
         let hash = self.stage.hash();
@@ -136,12 +136,7 @@ impl Trial {
         self.compare_notices(&op, &notices, &script_notices, &context);
         self.compare_entries(&reply, &hash, &context);
 
-        if let Reply::Blocked(blocked)
-        | Reply::Released {
-            next: Next::Wait(blocked),
-            ..
-        } = &reply
-        {
+        if let Reply::Blocked(blocked) = &reply {
             self.actors[index].place = blocked.place;
         }
         let has = |wanted: fn(&Hint) -> bool| notices.iter().any(|(_, hint)| wanted(hint));
@@ -151,13 +146,7 @@ impl Trial {
         see("paged", hash.contains_key("lr1:line:3"));
         see(
             "paused",
-            matches!(
-                reply,
-                Reply::Released {
-                    next: Next::Pause(_),
-                    ..
-                }
-            ),
+            matches!(reply, Reply::Released { pause: Some(_), .. }),
         );
         see("permits differ", matches!(reply, Reply::PermitsDiffer(_)));
         see("stepped back", stepped_back);
@@ -234,18 +223,13 @@ impl Trial {
                     matches!(entry.role, Role::Holder { .. })
                         && entry.access == Access::Write
                         && (entry.since..entry.expires).contains(&self.stage.now)
-                        && u128::from(self.stage.now - entry.since) < COURTEOUS_CHAIN.as_micros()
+                        && u128::from(self.stage.now - entry.since) < COURTEOUS_STREAK.as_micros()
                 };
                 let brief = (is_gone || entry.is_some_and(is_brief_hold)) && random.bool();
                 actor.claim.owner.0 += u64::from(random.u8(..10) > 0);
                 if actor.claim.owner != claim.owner {
                     actor.claim.access = self.accesses[random.usize(..self.accesses.len())];
                 }
-                let successor = Successor {
-                    claim: actor.claim.clone(),
-                    line,
-                    ttl: random.bool().then_some(time),
-                };
                 let keeps = !brief && random.u8(..10) == 0;
                 let [min_hold, linger] =
                     [(); 2].map(|()| Duration::from_millis([0, 100, 1300][random.usize(..3)]));
@@ -257,9 +241,10 @@ impl Trial {
                 };
                 Op::Release {
                     owner: claim.owner,
-                    keep: if keeps { keep } else { Keep::default() },
-                    successor: (!brief && random.bool()).then(|| successor.into()),
-                    brief,
+                    leaving: match brief {
+                        true => Leaving::Brief,
+                        false => Leaving::Keeping(if keeps { keep } else { Keep::default() }),
+                    },
                 }
             }
             _ => Op::Acquire {
@@ -283,12 +268,9 @@ impl Trial {
             assert!(told <= exact + 2, "{rules:?} {script:?} {context}");
             assert!(told >= exact || self.is_crowd, "{script:?} {context}");
         };
-        match ((rules, script), waits(rules).zip(waits(script))) {
-            (_, Some((rules, script))) => {
-                assert_eq!(rules.0, script.0, "{context}");
-                compare_obstacles(rules.1, script.1);
-            }
-            ((Reply::Inspected(Some(rules)), Reply::Inspected(Some(script))), _) => {
+        match (rules, script) {
+            (Reply::Blocked(rules), Reply::Blocked(script)) => compare_obstacles(rules, script),
+            (Reply::Inspected(Some(rules)), Reply::Inspected(Some(script))) => {
                 let holders = |info: &crate::LockInfo| {
                     std::collections::HashSet::<_>::from_iter(info.holders.clone())
                 };
@@ -358,17 +340,5 @@ impl Trial {
                 );
             }
         }
-    }
-}
-
-/// What a reply that means "wait" says: whether a release found its owner, and the obstacle.
-fn waits(reply: &Reply) -> Option<(Option<bool>, &Blocked)> {
-    match reply {
-        Reply::Blocked(blocked) => Some((None, blocked)),
-        Reply::Released {
-            found,
-            next: Next::Wait(blocked),
-        } => Some((Some(*found), blocked)),
-        _ => None,
     }
 }

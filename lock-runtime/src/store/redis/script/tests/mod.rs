@@ -14,7 +14,8 @@ use super::wire;
 use crate::model::{Access, Moment, Site, timing};
 use crate::store::record::{Micros, Notices};
 use crate::store::{
-    Claim, ClientId, HandOver, Identity, InLine, Keep, Notice, Op, Owner, Place, Reply, Request,
+    Claim, ClientId, HandOver, Identity, InLine, Keep, Leaving, Notice, Op, Owner, Place, Reply,
+    Request,
 };
 
 /// Stands between the script and the server. Its last four arguments are the time, the key's
@@ -138,23 +139,21 @@ fn acquire(access: Access, place: Place, request: Option<u32>) -> Op {
 }
 
 fn release(brief: bool) -> Op {
-    Op::Release {
-        owner: OWNER,
-        keep: Keep::default(),
-        successor: None,
-        brief,
+    let (owner, leaving) = (OWNER, Leaving::Brief);
+    match brief {
+        true => Op::Release { owner, leaving },
+        false => release_keeping(Duration::ZERO),
     }
 }
 
 fn release_keeping(min_hold: Duration) -> Op {
+    let keep = Keep {
+        min_hold,
+        ..Keep::default()
+    };
     Op::Release {
         owner: OWNER,
-        keep: Keep {
-            min_hold,
-            ..Keep::default()
-        },
-        successor: None,
-        brief: false,
+        leaving: Leaving::Keeping(keep),
     }
 }
 
@@ -168,13 +167,13 @@ fn the_script_has_the_timing_of_the_rules() {
     let expected = lines![
         WAITER_LIFE.as_micros,
         CALL_WINDOW,
-        COURTEOUS_CHAIN.as_micros,
+        COURTEOUS_STREAK.as_micros,
         COURTEOUS_PAUSE.as_micros,
-        BLIND_CHAIN.as_micros,
+        BLIND_STREAK.as_micros,
         BLIND_PAUSE.as_micros,
         HEAD_START.as_micros,
         CROWD,
-        CHAIN_PER_WAITER.as_micros,
+        STREAK_PER_WAITER.as_micros,
         CLOCK_SLACK.as_micros
     ];
     let actual = Vec::from_iter(include_str!("../timing.lua").lines().skip(1));

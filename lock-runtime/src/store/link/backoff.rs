@@ -55,8 +55,7 @@ pub(crate) async fn wait_until(time: Instant) {
 
 /// A random time from half of `longest` to all of it.
 pub(crate) fn jittered(longest: Duration) -> Duration {
-    let random = getrandom::u32().unwrap_or(u32::MAX);
-    longest.mul_f64(0.5 + 0.5 * f64::from(random) / f64::from(u32::MAX))
+    longest.mul_f64(0.5 + 0.5 * fastrand::f64())
 }
 
 #[cfg(test)]

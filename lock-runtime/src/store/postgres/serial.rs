@@ -7,14 +7,14 @@ use tokio::sync::Mutex;
 use tokio_postgres::{Client, Error};
 
 #[derive(Default)]
-pub(super) struct Turns {
+pub(super) struct OneAtATime {
     /// Whether the pooler may still owe the end of a reply.
     is_unsettled: Mutex<bool>,
 }
 
-impl Turns {
+impl OneAtATime {
     /// Runs `statement` once every earlier one has ended.
-    pub async fn take<T>(
+    pub async fn run<T>(
         &self,
         client: &Client,
         statement: impl Future<Output = Result<T, Error>>,

@@ -6,7 +6,6 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
@@ -14,17 +13,25 @@ use crate::model::Access;
 use crate::store::record::{Entry, Micros, Record, Role, Who};
 use crate::store::{ClientId, Owner};
 
+/// The layout of a row that this version writes. Rows of any other format are left alone.
+pub(crate) const FORMAT: i16 = 1;
+/// Only a waiter's entry contains this. No user's text can, since JSON escapes its quotation marks.
+pub(crate) const WAITER: &str = r#""role":"waiter""#;
+/// An entry's JSON names its owner, and then goes on with this.
+pub(crate) const AFTER_OWNER: &str = r#","role":"#;
+
 /// Later than any real time, and low enough that adding a lease can't overflow.
 const END_OF_TIME: Micros = 1 << 60;
 
 /// The client's id and then the owner's number, both big-endian.
-pub(super) type OwnerId = [u8; 24];
+pub(crate) type OwnerId = [u8; 24];
 
 /// What a row holds.
 pub(super) struct Content {
     /// Each entry with its text, by which a write names it.
     pub entries: Vec<(Entry, String)>,
     pub last_token: u64,
+    pub version: i64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,9 +66,27 @@ enum StoredAccess {
     Permits(u32),
 }
 
+impl From<Access> for StoredAccess {
+    fn from(access: Access) -> Self {
+        match access {
+            Access::Write => Self::Write,
+            Access::Read => Self::Read,
+            Access::Permit(permits) => Self::Permits(permits),
+        }
+    }
+}
+
+/// The text that only an entry with this access contains.
+pub(super) fn access_text(access: Access) -> String {
+    format!(
+        r#""access":{}"#,
+        serde_json::json!(StoredAccess::from(access))
+    )
+}
+
 impl Content {
     /// `None` if these are not entries of this format.
-    pub fn decode(texts: Vec<String>, last_token: i64) -> Option<Self> {
+    pub fn decode(texts: Vec<String>, last_token: i64, version: i64) -> Option<Self> {
         let decoded = texts.into_iter().map(|text| Some((decode(&text)?, text)));
         let mut entries = decoded.collect::<Option<Vec<_>>>()?;
         entries.sort_by_key(|(e, _)| (e.role == Role::Waiter, e.since, e.client, e.owner));
@@ -69,10 +94,11 @@ impl Content {
         Some(Self {
             entries,
             last_token,
+            version,
         })
     }
 
-    /// A request that was sent twice may have joined the line twice. Only its first entry counts.
+    /// An owner of version 0.1 may have joined the line twice. Only its first entry counts.
     pub fn record(&self) -> Record {
         let mut seen = BTreeSet::new();
         let entries = self.entries.iter().map(|(entry, _)| entry);
@@ -86,11 +112,6 @@ impl Content {
             ..Record::default()
         }
     }
-}
-
-pub(super) fn micros(time: SystemTime) -> Micros {
-    let since_1970 = time.duration_since(SystemTime::UNIX_EPOCH);
-    since_1970.unwrap_or_default().as_micros() as Micros
 }
 
 pub(super) fn owner_id(client: ClientId, owner: Owner) -> OwnerId {
@@ -124,11 +145,7 @@ pub(super) fn encode_undated(entry: &Entry) -> String {
             Role::Holder { token } => StoredRole::Holder(offset(token)),
             Role::Keeper => StoredRole::Keeper,
         },
-        access: match entry.access {
-            Access::Write => StoredAccess::Write,
-            Access::Read => StoredAccess::Read,
-            Access::Permit(permits) => StoredAccess::Permits(permits),
-        },
+        access: entry.access.into(),
         since: offset(entry.since),
         lingers: entry.lingers,
         pid: entry.who.pid,
@@ -213,7 +230,7 @@ mod tests {
 
     fn record_of(texts: &[&str]) -> Option<Record> {
         let texts = texts.iter().map(|text| text.to_string()).collect();
-        Some(Content::decode(texts, 1001)?.record())
+        Some(Content::decode(texts, 1001, 0)?.record())
     }
 
     #[test]

@@ -1,27 +1,18 @@
 //! TLS, with libpq's meaning of `sslmode`.
 
-#[cfg(feature = "tls")]
-mod certificate;
-#[cfg(feature = "tls")]
-mod stream;
-#[cfg(feature = "tls")]
-mod verifier;
-
 use std::sync::Once;
 
 use tokio_postgres::config::SslMode as DriverMode;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::tls::MakeTlsConnect;
 use tokio_postgres::{Client, Config, Connection, Error, Socket};
+use tokio_postgres_rustls::MakeRustlsConnect as Connector;
 
-#[cfg(feature = "tls")]
-use self::stream::Connector;
 use super::hosts::Host;
 use super::url::{SslMode, Url};
 use crate::store::TlsSettings;
+use crate::store::tls::{self, Checks};
 
-#[cfg(not(feature = "tls"))]
-type Connector = tokio_postgres::NoTls;
 type Connected = (
     Client,
     Connection<Socket, <Connector as MakeTlsConnect<Socket>>::Stream>,
@@ -52,9 +43,6 @@ impl Tls {
         }
         let (first_try, second_try) = match mode {
             SslMode::Disable => (DriverMode::Disable, None),
-            SslMode::Allow | SslMode::Prefer if !cfg!(feature = "tls") => {
-                (DriverMode::Disable, None)
-            }
             SslMode::Allow => (DriverMode::Disable, Some(DriverMode::Require)),
             SslMode::Prefer => (DriverMode::Prefer, Some(DriverMode::Disable)),
             SslMode::Require | SslMode::VerifyCa | SslMode::VerifyFull => {
@@ -69,7 +57,6 @@ impl Tls {
         })
     }
 
-    #[cfg_attr(not(feature = "tls"), expect(clippy::clone_on_copy))]
     pub async fn connect(&self, host: &Host, settings: &Config) -> Result<Connected, Error> {
         let mut config = host.added_to(settings);
         // No server offers TLS on a Unix socket, so libpq ignores the mode there.
@@ -103,16 +90,7 @@ fn may_concern_tls(error: &Error) -> bool {
         || cause.is_some_and(|io: &std::io::Error| io.kind() == std::io::ErrorKind::InvalidData)
 }
 
-#[cfg(not(feature = "tls"))]
-fn connector(_: &Url, mode: SslMode, _: TlsSettings) -> Result<Connector, String> {
-    match mode {
-        SslMode::Disable | SslMode::Allow | SslMode::Prefer => Ok(tokio_postgres::NoTls),
-        _ => Err("this sslmode needs the `tls` feature of lock-runtime".into()),
-    }
-}
-
 /// The builder's certificates come before the files that the URL names.
-#[cfg(feature = "tls")]
 fn connector(url: &Url, mode: SslMode, mut settings: TlsSettings) -> Result<Connector, String> {
     let read = |parameter: &str, path: &str| {
         std::fs::read(path).map_err(|error| format!("{parameter}: can't read {path:?}: {error}"))
@@ -134,5 +112,13 @@ fn connector(url: &Url, mode: SslMode, mut settings: TlsSettings) -> Result<Conn
     if mode == SslMode::VerifyCa && settings.ca.is_none() {
         return Err("sslmode=verify-ca needs sslrootcert or tls_ca".into());
     }
-    verifier::client_config(mode, &settings).map(Connector::new)
+    let checks = match (mode, &settings.ca) {
+        (SslMode::VerifyFull, _) => Checks::IssuerAndName,
+        (_, Some(_)) => Checks::Issuer,
+        (_, None) => Checks::Nothing,
+    };
+    let mut config = tls::client_config(&settings, tls::verifier(&settings, checks, &[])?)?;
+    // `sslnegotiation=direct` requires it.
+    config.alpn_protocols = vec![b"postgresql".to_vec()];
+    Ok(Connector::new(config))
 }

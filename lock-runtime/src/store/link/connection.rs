@@ -1,0 +1,167 @@
+//! One connection, which carries many requests at once and is pinged while it is idle.
+//!
+//! It is *healthy* at first. It is *suspect* from a silence until the server next sends anything,
+//! and takes new requests then only if no other can be had. It is *closed* for good once it
+//! breaks, is retired, or its server is superseded.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::endpoint::{Dial, Endpoint};
+use super::server::Server;
+use super::silence::{PING_PATIENCE, Pulse};
+use crate::store::{Lane, StoreError};
+
+pub(crate) struct Connection<D: Dial> {
+    pub client: Arc<D::Client>,
+    pub server: Arc<Server<D::Facts>>,
+    pub endpoint: Arc<Endpoint<D>>,
+    pub pulse: Arc<Pulse>,
+    retired: AtomicBool,
+    /// Sending on it ends the reading and writing. It is closed once those have ended.
+    stop: mpsc::Sender<()>,
+}
+
+impl<D: Dial> Connection<D> {
+    /// `task` does the reading and writing. Without it the connection gets a task of its own.
+    pub(super) async fn open(
+        endpoint: &Arc<Endpoint<D>>,
+        lane: Option<Lane>,
+        task: Option<&LaneTask>,
+    ) -> Result<Arc<Self>, StoreError> {
+        let pulse = Pulse::new(endpoint.pace.clone());
+        let dialled = D::dial(endpoint, lane, &pulse).await?;
+        let (stop, mut stopped) = mpsc::channel(1);
+        let (client, server, traffic) = (Arc::new(dialled.client), dialled.server, dialled.traffic);
+        let connection = Arc::new(Self {
+            client: client.clone(),
+            server: server.clone(),
+            endpoint: endpoint.clone(),
+            pulse: pulse.clone(),
+            retired: AtomicBool::new(false),
+            stop,
+        });
+        let endpoint = endpoint.clone();
+        let upkeep = async move {
+            tokio::select! {
+                biased;
+                _ = stopped.recv() => {}
+                () = endpoint.has_left(&server) => {}
+                () = keep_alive(&endpoint, &client, &pulse) => {}
+            }
+        };
+        // Upkeep is polled only when it is woken, and not for each read and write.
+        let parts = stream::FuturesUnordered::from_iter([traffic, Box::pin(upkeep)]);
+        let work = Box::pin(async { drop(parts.into_future().await) });
+        match task {
+            Some(task) => drop(task.work.send(work)),
+            None => drop(tokio::spawn(work)),
+        }
+        Ok(connection)
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.stop.is_closed()
+            && !self.retired.load(Ordering::Relaxed)
+            && !self.server.is_superseded()
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.is_open() && !self.pulse.is_suspect()
+    }
+
+    /// Keeps new requests off it. It ends once it is replaced and its last request is answered.
+    pub fn retire(&self) {
+        self.retired.store(true, Ordering::Relaxed);
+    }
+
+    /// Ends it now, which fails the requests that are still on it.
+    pub fn close(&self) {
+        self.retire();
+        let _ = self.stop.try_send(());
+    }
+
+    /// Resolves once its reading and writing have ended.
+    pub(super) fn ended(&self) -> impl Future<Output = ()> + use<D> {
+        let stop = self.stop.clone();
+        async move { stop.closed().await }
+    }
+
+    /// Awaits `reply` until `deadline`. If nothing at all is heard for `patience`, the connection
+    /// becomes suspect and `on_silence` is called.
+    pub async fn await_reply<T>(
+        &self,
+        reply: impl Future<Output = Result<T, StoreError>>,
+        patience: Duration,
+        deadline: Instant,
+        on_silence: impl FnOnce(),
+    ) -> Result<T, StoreError> {
+        let mut reply = pin!(reply);
+        let sent = Instant::now();
+        if let Ok(reply) = timeout_at(deadline.min(sent + patience), &mut reply).await {
+            return reply;
+        }
+        let late = self.pulse.await_late(reply, sent, patience, on_silence);
+        let reply = timeout_at(deadline, Box::pin(late)).await;
+        reply.unwrap_or_else(|_| {
+            if self.pulse.last_heard() <= sent {
+                self.pulse.suspect_since(sent);
+            }
+            Err(self.endpoint.timed_out())
+        })
+    }
+}
+
+impl<D: Dial> Drop for Connection<D> {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+/// Pings whenever the connection is idle. It returns when the connection is broken or unwanted.
+async fn keep_alive<D: Dial>(endpoint: &Endpoint<D>, client: &D::Client, pulse: &Pulse) {
+    loop {
+        let quiet_since = pulse.last_heard();
+        sleep_until(endpoint.pace.next_ping(quiet_since)).await;
+        if pulse.last_heard() > quiet_since {
+            continue;
+        }
+        let pong = pin!(D::ping(client));
+        let pong = pulse.await_late(pong, Instant::now(), PING_PATIENCE, || ());
+        if endpoint.is_abandoned() || !pong.await {
+            return;
+        }
+        pulse.heard();
+    }
+}
+
+/// Lets the task that sends a lane's requests also read and write its connections.
+pub(crate) struct LaneTask {
+    work: UnboundedSender<BoxFuture<'static, ()>>,
+    queue: Mutex<Option<UnboundedReceiver<BoxFuture<'static, ()>>>>,
+}
+
+impl LaneTask {
+    pub fn new() -> Arc<Self> {
+        let (work, queue) = mpsc::unbounded_channel();
+        let queue = Mutex::new(Some(queue));
+        Arc::new(Self { work, queue })
+    }
+
+    /// Does that reading and writing for as long as it is polled. Only the first call does anything.
+    pub async fn drive(&self) {
+        let Some(mut queue) = self.queue.lock().take() else {
+            return;
+        };
+        let work = stream::poll_fn(|cx| queue.poll_recv(cx));
+        work.for_each_concurrent(None, |work| work).await;
+    }
+}

@@ -1,0 +1,28 @@
+//! Keeping connections to a server, for every store.
+//!
+//! ```text
+//! Route ──▶ Link ──▶ Connection ──▶ Endpoint ──▶ Server
+//! ```
+//!
+//! A lane's `Route` picks a connection for each request. A `Link` has one `Connection`, and dials
+//! another when that fails or falls silent. An `Endpoint` is one address, and knows which `Server`
+//! it leads to. A store only implements [`Dial`], which opens and pings one connection.
+
+mod backoff;
+mod connection;
+mod dialling;
+mod endpoint;
+mod grace;
+mod route;
+mod server;
+mod silence;
+
+pub(super) use self::backoff::{Backoff, jittered};
+pub(super) use self::connection::{Connection, LaneTask};
+pub(super) use self::dialling::{Link, keep_dialling};
+pub(super) use self::endpoint::{Dial, Dialled, Endpoint};
+#[cfg(any(test, feature = "postgres"))]
+pub(crate) use self::grace::GracePeriod;
+pub(super) use self::route::{Route, Watchdog, WatchdogLinks};
+pub(super) use self::server::{Server, ServerId};
+pub(super) use self::silence::{PING_PATIENCE, Pulse};

@@ -1,0 +1,140 @@
+//! What all lanes share of a Redis deployment: its settings, and which primary has which keys.
+
+use std::sync::{Arc, OnceLock};
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use super::config::url::Address;
+use super::connection::dial::Dialer;
+use super::connection::endpoint::Endpoint;
+use super::primary::Primary;
+use super::script::wire;
+use super::topology::routes::Routes;
+use crate::store::link::Watchdog;
+use crate::store::{Identity, Settings};
+
+pub(crate) struct StoreState {
+    pub identity: Identity,
+    pub dialer: Arc<Dialer>,
+    pub replica_acks: u32,
+    pub script_hash: String,
+    pub prefix: String,
+    /// How the keys start that test a server.
+    pub probe_stem: String,
+    /// The addresses in the URL.
+    pub seeds: Vec<Address>,
+
+    /// Set once the store has connected. Until then `routes` means nothing.
+    pub deployment: OnceLock<Deployment>,
+    pub routes: watch::Sender<Routes>,
+    /// Those in `routes`, and nodes that a redirect named since it last changed.
+    primaries: Mutex<Vec<Arc<Primary>>>,
+    pub watchdog: Watchdog,
+    /// A node failed or redirected a request.
+    pub routes_in_doubt: Notify,
+    /// A server that was taken for a primary refused a write.
+    pub demoted: Notify,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Deployment {
+    Single,
+    Sentinel,
+    Cluster,
+}
+
+impl StoreState {
+    pub fn new(
+        settings: &Settings,
+        identity: Identity,
+        dialer: Dialer,
+        seeds: Vec<Address>,
+    ) -> Self {
+        Self {
+            identity,
+            replica_acks: settings.replica_acks,
+            script_hash: redis::Script::new(wire::SCRIPT).get_hash().to_owned(),
+            prefix: settings.prefix.clone(),
+            probe_stem: dialer.probe_key.clone().unwrap_or_default(),
+            dialer: Arc::new(dialer),
+            routes: watch::Sender::new(Routes::single(seeds[0].clone())),
+            seeds,
+            deployment: OnceLock::new(),
+            primaries: Mutex::default(),
+            watchdog: Watchdog::default(),
+            routes_in_doubt: Notify::new(),
+            demoted: Notify::new(),
+        }
+    }
+
+    pub fn is_cluster(&self) -> bool {
+        self.deployment.get() == Some(&Deployment::Cluster)
+    }
+
+    pub(super) fn primary(&self, address: &Address) -> Arc<Primary> {
+        let mut primaries = self.primaries.lock();
+        let is_there = |known: &&Arc<Primary>| known.endpoint.address() == address;
+        primaries.iter().find(is_there).cloned().unwrap_or_else(|| {
+            let endpoint = Endpoint::at(address, &self.dialer);
+            let primary = Primary::new(endpoint, self.watchdog.clone());
+            primaries.push(primary.clone());
+            primary
+        })
+    }
+
+    /// Never empty.
+    pub(super) fn primaries(&self) -> Vec<Arc<Primary>> {
+        let addresses = self.routes.borrow().primaries().to_vec();
+        addresses.iter().map(|at| self.primary(at)).collect()
+    }
+
+    pub fn is_primary(&self, address: &Address) -> bool {
+        self.routes.borrow().primaries().contains(address)
+    }
+
+    /// Whether the sentinels have named another primary, which voids this one's answers.
+    pub fn has_left(&self, address: &Address) -> bool {
+        self.deployment.get() == Some(&Deployment::Sentinel) && !self.is_primary(address)
+    }
+
+    pub fn set_routes(&self, new: Routes) {
+        let current = new.primaries().to_vec();
+        let replace = |routes: &mut Routes| {
+            // A promoted node must be marked for its grace period before any request reaches it.
+            // A manager's first routes promote no one.
+            if self.deployment.get().is_some() {
+                for address in new.promoted_since(routes) {
+                    self.primary(address).endpoint.take_over();
+                }
+            }
+            std::mem::replace(routes, new) != *routes
+        };
+        if self.routes.send_if_modified(replace) {
+            let mut primaries = self.primaries.lock();
+            let former = primaries.extract_if(.., |old| !current.contains(old.endpoint.address()));
+            former.for_each(|primary| primary.endpoint.abandon());
+        }
+    }
+
+    /// Resolves once the primaries are others than these.
+    pub(super) async fn primaries_change(&self, from: &[Arc<Primary>]) {
+        let addresses = || from.iter().map(|primary| primary.endpoint.address());
+        let is_changed = |routes: &Routes| {
+            !routes.primaries().iter().eq(addresses())
+                || from.iter().any(|primary| primary.endpoint.is_abandoned())
+        };
+        let _ = self.routes.subscribe().wait_for(is_changed).await;
+    }
+
+    pub async fn tend_primaries(&self) {
+        loop {
+            let primaries = self.primaries();
+            tokio::select! {
+                _ = join_all(primaries.iter().map(|primary| primary.tend(&self.probe_stem, &self.prefix))) => {}
+                () = self.primaries_change(&primaries) => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The driver for databases that keep one row for each key in use.
+//!
+//! ```text
+//! session ──tasks──▶ round ──read, write──▶ backend
+//!                      │
+//!                    plan ──▶ Record::apply
+//! ```
+//!
+//! A lane's `session` gathers requests into a `round`, with one `task` for each key. The round reads
+//! the rows, and `plan` decides what to write and to answer. An `edit` carries the conditions of a
+//! write. If they fail, the task goes into the next round. `format` has the stored entries.
+
+mod backend;
+mod dialer;
+mod edit;
+pub(crate) mod format;
+mod plan;
+mod polling;
+mod round;
+mod session;
+mod task;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::sync::mpsc::{self, UnboundedReceiver};
+
+pub(crate) use self::backend::{
+    Backend, Change, FirstHolder, Opened, Page, Purpose, Row, Rows, Written,
+};
+use self::dialer::Dialer;
+pub(crate) use self::edit::Edit;
+use self::polling::Polls;
+use self::session::RowSession;
+use super::link::{Endpoint, Watchdog, WatchdogLinks};
+use super::{Identity, Lane, Notice, Session, Store, StoreError};
+use crate::model::timing::REDIAL;
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+
+pub(crate) struct RowStore {
+    endpoint: Arc<Endpoint<Dialer>>,
+    watchdog: Watchdog,
+    /// The cleanup link also listens, polls and sweeps.
+    links: Arc<WatchdogLinks<Dialer>>,
+    polls: Arc<Polls>,
+    notices: tokio::sync::Mutex<UnboundedReceiver<Notice>>,
+}
+
+impl RowStore {
+    pub fn new(backend: Box<dyn Backend>, identity: Identity, timeout: Duration) -> Arc<Self> {
+        let (notices, heard) = mpsc::unbounded_channel();
+        let dialer = Dialer {
+            backend,
+            identity,
+            notices,
+        };
+        let (endpoint, watchdog) = (Endpoint::new(dialer, timeout), Watchdog::default());
+        Arc::new(Self {
+            links: WatchdogLinks::new(&endpoint, watchdog.clone()),
+            endpoint,
+            watchdog,
+            polls: Arc::default(),
+            notices: heard.into(),
+        })
+    }
+
+    /// Removes dead holders' rows. They block no one, so a failure can wait for the next sweep.
+    async fn keep_sweeping(&self) {
+        let sweep = async || {
+            let connection = self.links.cleanup.connection().await?;
+            while connection.call(None, connection.client.sweep()).await? {}
+            Ok::<_, StoreError>(())
+        };
+        loop {
+            if let Err(fault) = sweep().await {
+                tracing::debug!(error = %fault.in_full(), "expired locks were not swept");
+            }
+            tokio::time::sleep(SWEEP_INTERVAL).await;
+        }
+    }
+}
+
+#[async_trait]
+impl Store for RowStore {
+    fn name(&self) -> &'static str {
+        self.endpoint.target.backend.name()
+    }
+
+    async fn connect(&self) -> Result<(), StoreError> {
+        self.endpoint.visit().await
+    }
+
+    /// A database can't tell whether a waiter is still there, so each waiter asks for itself.
+    fn hands_over(&self) -> bool {
+        false
+    }
+
+    fn session(self: Arc<Self>, lane: Lane) -> Arc<dyn Session> {
+        self.watchdog.note_session(lane);
+        Arc::new(RowSession::new(
+            lane,
+            self.links.clone(),
+            self.polls.clone(),
+        ))
+    }
+
+    async fn listen(&self, notify: &(dyn Fn(Notice) + Sync)) {
+        let deliver = async {
+            let mut notices = self.notices.lock().await;
+            while let Some(notice) = notices.recv().await {
+                notify(notice);
+            }
+        };
+        tokio::join!(
+            deliver,
+            self.links.tend(REDIAL),
+            self.polls.run(&self.links.cleanup),
+            self.keep_sweeping(),
+            self.endpoint.target.backend.tend(),
+        );
+    }
+
+    #[cfg(feature = "cli")]
+    async fn diagnose(&self, _prefix: &str) -> Vec<super::diagnosis::Report> {
+        self.endpoint.target.backend.diagnose().await
+    }
+}

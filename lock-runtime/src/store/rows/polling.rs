@@ -1,0 +1,135 @@
+//! Where no notices arrive, as behind a pooler, a manager reads the rows in which it has an entry,
+//! and works out the notices that it would have got.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
+
+use super::backend::MOST_KEYS;
+use super::dialer::Dialer;
+use super::plan;
+use crate::store::link::Link;
+use crate::store::record::{Entry, Record, Role};
+use crate::store::{ClientId, Hint, Key, Notice, Owner};
+
+/// The first in line polls this often. Each hold that is ahead of a waiter adds as much again, so
+/// a longer line adds few polls, and its far end relies on its heartbeats.
+const WAITER_INTERVAL: Duration = Duration::from_millis(20);
+/// A holder looks only for a forced release.
+const HOLDER_INTERVAL: Duration = Duration::from_millis(250);
+/// With many keys, polls become rarer so that they leave the connection to requests.
+const REST_PER_POLL_TIME: u32 = 4;
+
+/// This manager's entries in each row, as its last request there found them.
+#[derive(Default)]
+pub(super) struct Polls {
+    by_key: Mutex<BTreeMap<Key, Vec<Watched>>>,
+    first_added: Notify,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Watched {
+    owner: Owner,
+    is_waiting: bool,
+    poll_at: Instant,
+}
+
+impl Polls {
+    pub fn update(&self, key: &Key, record: &Record, us: ClientId) {
+        let watched = to_watch(record, us);
+        let mut by_key = self.by_key.lock();
+        if watched.is_empty() {
+            by_key.remove(key);
+        } else if by_key.insert(key.clone(), watched).is_none() && by_key.len() == 1 {
+            self.first_added.notify_one();
+        }
+    }
+
+    /// It sleeps for good where notices arrive, as no entry is ever added then.
+    pub async fn run(&self, link: &Link<Dialer>) {
+        let mut rest = Duration::ZERO;
+        loop {
+            if self.by_key.lock().is_empty() {
+                self.first_added.notified().await;
+            }
+            sleep(WAITER_INTERVAL.max(rest)).await;
+            let started = Instant::now();
+            for page in self.due_by(started).chunks(MOST_KEYS) {
+                self.poll(link, page).await;
+            }
+            rest = started.elapsed() * REST_PER_POLL_TIME;
+        }
+    }
+
+    fn due_by(&self, time: Instant) -> Vec<(Key, Vec<Watched>)> {
+        let by_key = self.by_key.lock();
+        let due =
+            (by_key.iter()).filter(|(_, watched)| watched.iter().any(|it| it.poll_at <= time));
+        due.map(|(key, watched)| (key.clone(), watched.clone()))
+            .collect()
+    }
+
+    /// A poll that fails is like a notice that is lost.
+    async fn poll(&self, link: &Link<Dialer>, page: &[(Key, Vec<Watched>)]) -> Option<()> {
+        let (connection, dialer) = (link.open()?, &link.endpoint.target);
+        let keys = Vec::from_iter(page.iter().map(|(key, _)| key.clone()));
+        let rows = connection.call(None, connection.client.read(&keys)).await;
+        for ((key, polled), row) in page.iter().zip(rows.ok()?) {
+            // Nothing of this plan is written. It shows who is still there, and who may enter.
+            let plan =
+                plan::decide(&dialer.identity, key, &[&plan::call_in()], row).unwrap_or_default();
+            let present = to_watch(&plan.record, dialer.identity.client).into_iter();
+            let present = BTreeMap::from_iter(present.map(|it| (it.owner, it)));
+            let mut unchanged = Vec::new();
+            for old in polled {
+                let admitted = Hint::Admitted(old.owner);
+                let hint = match present.get(&old.owner) {
+                    None if old.is_waiting => Hint::Retry(Duration::ZERO),
+                    None => Hint::Check,
+                    Some(new)
+                        if new.is_waiting != old.is_waiting || plan.hints.contains(&admitted) =>
+                    {
+                        admitted
+                    }
+                    Some(new) => {
+                        unchanged.push(*new);
+                        continue;
+                    }
+                };
+                dialer.notify(Notice::Key(key.clone(), hint));
+            }
+            // A request may have updated the entries since they were polled, and knows better.
+            let mut by_key = self.by_key.lock();
+            match by_key.get_mut(key).filter(|watched| *watched == polled) {
+                Some(_) if unchanged.is_empty() => drop(by_key.remove(key)),
+                Some(watched) => *watched = unchanged,
+                None => {}
+            }
+        }
+        Some(())
+    }
+}
+
+fn to_watch(record: &Record, us: ClientId) -> Vec<Watched> {
+    let now = Instant::now();
+    let holders = record.holders.iter().map(|entry| (0, entry));
+    let entries = holders.chain(record.waiters.iter().enumerate());
+    let ours = entries.filter(|(_, entry)| entry.client == us && entry.role != Role::Keeper);
+    let watch = |(position, entry): (usize, &Entry)| {
+        let is_waiting = entry.role == Role::Waiter;
+        let holds_ahead = position / entry.access.capacity().max(1);
+        let pause = match is_waiting {
+            true => WAITER_INTERVAL * holds_ahead as u32,
+            false => HOLDER_INTERVAL,
+        };
+        Watched {
+            owner: entry.owner,
+            is_waiting,
+            poll_at: now + pause,
+        }
+    };
+    ours.map(watch).collect()
+}
