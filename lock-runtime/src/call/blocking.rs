@@ -4,27 +4,11 @@
 //! sends its requests through the watchdog's lane, and uses none of tokio's timers.
 
 use std::pin::pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Context, Poll, Waker};
 
-use parking_lot::{Condvar, Mutex};
 use tokio::task::coop::unconstrained;
 
 use crate::model::Moment;
-
-/// Not `thread::park`, whose one token an executor further up the stack may be counting on.
-#[derive(Default)]
-struct Sleeper {
-    is_woken: Mutex<bool>,
-    woken: Condvar,
-}
-
-impl Wake for Sleeper {
-    fn wake(self: Arc<Self>) {
-        *self.is_woken.lock() = true;
-        self.woken.notify_one();
-    }
-}
 
 pub(super) fn block_on<F: Future>(future: F) -> F::Output {
     block_until(None, future).expect("only a deadline ends the wait early")
@@ -34,23 +18,18 @@ pub(super) fn block_on<F: Future>(future: F) -> F::Output {
 pub(super) fn block_until<F: Future>(deadline: Option<Moment>, future: F) -> Option<F::Output> {
     // In a task that has used up its budget, tokio would put wake-ups off until the task yields.
     let mut future = pin!(unconstrained(future));
-    let sleeper = Arc::new(Sleeper::default());
-    let waker = Waker::from(sleeper.clone());
+    // Not `thread::park`, whose one token an executor further up the stack may be counting on.
+    let (sleeper, waker) = parking::pair();
+    let waker = Waker::from(waker);
     loop {
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
             return Some(output);
         }
-        let mut is_woken = sleeper.is_woken.lock();
-        while !std::mem::take(&mut *is_woken) {
-            match deadline {
-                Some(deadline) if Moment::now() >= deadline => return None,
-                Some(deadline) => drop(
-                    sleeper
-                        .woken
-                        .wait_for(&mut is_woken, deadline - Moment::now()),
-                ),
-                None => sleeper.woken.wait(&mut is_woken),
-            }
+        match deadline {
+            Some(deadline) => sleeper
+                .park_timeout(deadline - Moment::now())
+                .then_some(())?,
+            None => sleeper.park(),
         }
     }
 }

@@ -124,19 +124,28 @@ async fn carry(
     mut inbox: UnboundedReceiver<Vec<Request>>,
     via: Lane,
 ) {
-    let last_answered = AtomicUsize::new(0);
+    let (unanswered, last_answered) = (AtomicUsize::new(0), AtomicUsize::new(0));
     let answer = |answers: Vec<Answer>| {
+        unanswered.fetch_sub(answers.len(), Ordering::Relaxed);
         last_answered.store(answers.len(), Ordering::Relaxed);
         engine.take_answers(answers, via);
     };
-    let mut in_flight = FuturesUnordered::new();
+    let commit = session.keys_in_a_commit();
+    let (mut in_flight, mut waiting) = (FuturesUnordered::new(), Vec::new());
     loop {
-        let mut ready = tokio::select! {
+        tokio::select! {
             biased;
-            Some(()) = in_flight.next() => continue,
-            Some(requests) = inbox.recv() => requests,
+            Some(()) = in_flight.next() => {}
+            Some(requests) = inbox.recv() => waiting.extend(requests),
             else => return,
-        };
+        }
+        // Where each batch costs a commit, new requests wait until they are as many as those under
+        // way, or fill a batch. Renewals never wait.
+        let enough = commit.filter(|_| via != Lane::Renewals).unwrap_or(0);
+        if waiting.len() < enough.min(unanswered.load(Ordering::Relaxed)).max(1) {
+            continue;
+        }
+        let mut ready = std::mem::take(&mut waiting);
         // Under load, let the other runnable tasks add theirs. A lone request goes at once.
         if !in_flight.is_empty() || last_answered.load(Ordering::Relaxed) > 1 {
             tokio::task::yield_now().await;
@@ -145,20 +154,21 @@ async fn carry(
             ready.extend(more);
         }
 
-        // This runtime has stalled for so long that the watchdog has repeated these acquires or
-        // given them up. Sent now, they could win a lock that no one wants.
+        // These acquires have waited for so long, as on a stalled runtime, that the watchdog has
+        // repeated them or given them up. Sent now, they could win a lock that no one wants.
         let now = engine.clock.now();
-        ready.retain(|request| {
-            let is_stale = via == Lane::Caller && now >= request.sent + HEARTBEAT;
-            !(is_stale && matches!(request.op, Op::Acquire { .. }))
+        ready.retain(|it| {
+            !(via == Lane::Caller && it.op.is_acquire() && now >= it.sent + HEARTBEAT)
         });
         // Brief releases go first, so that a store can serve them together.
         let is_brief =
             |op: &Op| matches!(op, Op::Release { leaving, .. } if *leaving == Leaving::Brief);
         ready.sort_by_key(|request| !is_brief(&request.op));
+        unanswered.fetch_add(ready.len(), Ordering::Relaxed);
         let mut ready = ready.into_iter();
         while ready.len() > 0 {
-            in_flight.push(session.execute(ready.by_ref().take(BATCH).collect(), &answer));
+            let batch = ready.by_ref().take(commit.unwrap_or(BATCH)).collect();
+            in_flight.push(session.execute(batch, &answer));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::{Access, Mode};
 
@@ -23,10 +23,10 @@ pub struct LockInfo {
 
 /// Who holds a lock, or waits for it. `Display` gives all that is known, on one line.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Holder(Arc<Who>);
+pub struct Holder(Arc<Kind>);
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-enum Who {
+enum Kind {
     Ours(Process),
     /// A lock of another library, as the store describes its holder.
     OtherLibrary(String),
@@ -36,13 +36,20 @@ enum Who {
 /// A holder or a waiter of this library's.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Process {
+    pub who: Who,
+    pub access: Access,
+    /// In microseconds since 1970, on the store's clock.
+    pub since: u64,
+    pub standing: Standing,
+}
+
+/// Who an owner is, for people to read. No rule depends on it.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Who {
     pub host: String,
     pub pid: u32,
     pub function: String,
     pub note: Option<Arc<str>>,
-    pub access: Access,
-    pub since: SystemTime,
-    pub standing: Standing,
 }
 
 /// Whether a call goes on, and if not, why it still has its key.
@@ -58,20 +65,20 @@ pub(crate) enum Standing {
 
 impl Holder {
     pub(crate) fn ours(process: Process) -> Self {
-        Self(Arc::new(Who::Ours(process)))
+        Self(Arc::new(Kind::Ours(process)))
     }
 
     pub(crate) fn other_library(description: String) -> Self {
-        Self(Arc::new(Who::OtherLibrary(description)))
+        Self(Arc::new(Kind::OtherLibrary(description)))
     }
 
     pub(crate) fn unknown() -> Self {
-        Self(Arc::new(Who::Unknown))
+        Self(Arc::new(Kind::Unknown))
     }
 
     /// Whether nothing shows the key to be a lock at all.
     pub(crate) fn is_unknown(&self) -> bool {
-        *self.0 == Who::Unknown
+        *self.0 == Kind::Unknown
     }
 
     pub(crate) fn encloses_the_call(&self) -> bool {
@@ -80,8 +87,8 @@ impl Holder {
 
     fn process(&self) -> Option<&Process> {
         match &*self.0 {
-            Who::Ours(process) => Some(process),
-            Who::OtherLibrary(_) | Who::Unknown => None,
+            Kind::Ours(process) => Some(process),
+            Kind::OtherLibrary(_) | Kind::Unknown => None,
         }
     }
 
@@ -92,22 +99,22 @@ impl Holder {
 
     /// The name of its machine.
     pub fn host(&self) -> Option<&str> {
-        self.process().map(|process| &*process.host)
+        self.process().map(|process| &*process.who.host)
     }
 
     /// Its process id.
     pub fn pid(&self) -> Option<u32> {
-        self.process().map(|process| process.pid)
+        self.process().map(|process| process.who.pid)
     }
 
     /// The path of the locked function, or the file and line of a call to the builder.
     pub fn function(&self) -> Option<&str> {
-        self.process().map(|process| &*process.function)
+        self.process().map(|process| &*process.who.function)
     }
 
     /// The text that it gave to `note`, such as a leader's address.
     pub fn note(&self) -> Option<&str> {
-        self.process()?.note.as_deref()
+        self.process()?.who.note.as_deref()
     }
 
     /// Whether it has ended, and the key only [lingers](Self::is_lingering), is kept for the rest
@@ -125,7 +132,8 @@ impl Holder {
 
     /// When it won the lock or began to wait, by the server's clock.
     pub fn since(&self) -> Option<SystemTime> {
-        self.process().map(|process| process.since)
+        self.process()
+            .map(|process| UNIX_EPOCH + Duration::from_micros(process.since))
     }
 
     /// Whether it reads or writes. `None` for the holder of a permit.
@@ -150,9 +158,9 @@ impl fmt::Display for Holder {
     // Escaped, because this text comes from the server and goes to logs and terminals.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &*self.0 {
-            Who::Ours(process) => process.fmt(f),
-            Who::OtherLibrary(description) => write!(f, "{}", description.escape_debug()),
-            Who::Unknown => f.write_str("another client"),
+            Kind::Ours(process) => process.fmt(f),
+            Kind::OtherLibrary(description) => write!(f, "{}", description.escape_debug()),
+            Kind::Unknown => f.write_str("another client"),
         }
     }
 }
@@ -162,12 +170,12 @@ impl fmt::Display for Process {
         write!(
             f,
             "{} (host {}, pid {}) since {}",
-            self.function.escape_debug(),
-            self.host.escape_debug(),
-            self.pid,
-            humantime::format_rfc3339_millis(self.since),
+            self.who.function.escape_debug(),
+            self.who.host.escape_debug(),
+            self.who.pid,
+            humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_micros(self.since)),
         )?;
-        if let Some(note) = &self.note {
+        if let Some(note) = &self.who.note {
             write!(f, ", note {note:?}")?;
         }
         f.write_str(match self.standing {

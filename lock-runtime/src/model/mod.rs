@@ -8,7 +8,7 @@ mod site;
 pub(crate) mod timing;
 
 pub use holder::{Holder, LockInfo};
-pub(crate) use holder::{Process, Standing};
+pub(crate) use holder::{Process, Standing, Who};
 pub(crate) use linger::{Aftermath, BodyTimes, StartedBody};
 pub(crate) use moment::Moment;
 pub(crate) use options::{Access, MAX_LEASE, Options, Terms, check_key, check_lease, order_keys};

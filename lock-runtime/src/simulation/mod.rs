@@ -84,8 +84,8 @@ async fn simulate(seed: u64, tally: &Tally) {
     let calm = seed.is_multiple_of(4);
     let server = Server::new(seed, tally);
     let neighbours = [Neighbours::None, Neighbours::Possible, Neighbours::Waiting];
-    server.memory.set_neighbours(neighbours[random.usize(..3)]);
-    let referee = Arc::new(Referee::new(server.memory.now()));
+    server.data.lock().0.neighbours = neighbours[random.usize(..3)];
+    let referee = Arc::new(Referee::new(server.now()));
     let storm_ends = Instant::now() + STORM;
 
     let mut processes = Vec::new();

@@ -7,18 +7,20 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
-use parking_lot::Mutex;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use tokio::sync::mpsc::{self, UnboundedSender};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::table::Table;
 use super::{Tally, count};
 use crate::LockManager;
 use crate::engine::{Clock, Config};
-use crate::store::memory::MemoryServer;
+use crate::store::memory::Locks;
+use crate::store::record::{Micros, Notices};
 use crate::store::rows::{Backend, Change, Opened, Page, Purpose, Row, RowStore, Rows, Written};
 use crate::store::{
-    Answer, ClientId, GracePeriod, Key, Lane, Notice, Reply, Request, Session, Store, StoreError,
+    Answer, ClientId, GracePeriod, Identity, Key, Lane, Notice, Reply, Request, Session, Store,
+    StoreError,
 };
 
 /// What the server does when a message arrives.
@@ -47,80 +49,109 @@ pub(super) trait Path: Send + Sync + 'static {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
-    Rules,
-    Rows,
-    RowsWithNoNotices,
+pub(super) struct Server {
+    keeps_rows: bool,
+    sends_notices: bool,
+    started: Instant,
+    pub data: Mutex<(Locks, Table)>,
+    tally: Tally,
+    listeners: Mutex<BTreeMap<ClientId, Listener>>,
 }
 
-pub(super) struct Server {
-    pub kind: Kind,
-    pub memory: Arc<MemoryServer>,
-    pub table: Mutex<Table>,
-    pub tally: Tally,
-    listeners: Mutex<BTreeMap<ClientId, Sink>>,
-}
+type Listener = Box<dyn Fn(Notice) + Send>;
 
 impl Server {
     pub fn new(seed: u64, tally: &Tally) -> Arc<Self> {
-        // The pauses between dials come from this thread's generator.
+        // The pauses between dials and the managers' ids come from this thread's generator.
         fastrand::seed(seed);
         Arc::new(Self {
-            kind: [
-                Kind::Rules,
-                Kind::Rows,
-                Kind::Rules,
-                Kind::Rows,
-                Kind::RowsWithNoNotices,
-            ][seed as usize % 5],
-            memory: MemoryServer::new(),
-            table: Mutex::default(),
+            keeps_rows: seed % 5 >= 2,
+            sends_notices: seed % 5 < 4,
+            started: Instant::now(),
+            data: Mutex::default(),
             tally: tally.clone(),
             listeners: Mutex::default(),
         })
     }
 
+    pub fn now(&self) -> Micros {
+        1_800_000_000_000_000 + self.started.elapsed().as_micros() as Micros
+    }
+
     pub fn manager<P: Path>(self: &Arc<Self>, path: Arc<P>) -> LockManager {
-        let ((rules, identity), config) = (self.memory.connect(), Config::default());
-        let server = self.clone();
-        let remote = Arc::new(Remote {
-            server,
-            rules,
-            path,
-        });
-        let store: Arc<dyn Store> = match self.kind {
-            Kind::Rules => remote,
-            _ => RowStore::new(Box::new(remote), identity.clone(), config.request_timeout),
+        let (identity, config) = (Identity::new(fastrand::u128(..)), Config::default());
+        let (server, us) = (self.clone(), Arc::new(identity.clone()));
+        let remote = Arc::new(Remote { server, us, path });
+        let store: Arc<dyn Store> = match self.keeps_rows {
+            true => RowStore::new(Box::new(remote), identity.clone(), config.request_timeout),
+            false => remote,
         };
         LockManager::new(store, identity, Clock::Tokio, config)
     }
+
+    fn notify(&self, key: &Key, notices: &Notices) {
+        for (client, hint) in notices.iter().filter(|_| self.sends_notices) {
+            if let Some(listener) = self.listeners.lock().get(client) {
+                listener(Notice::Key(key.clone(), *hint));
+            }
+        }
+    }
+
+    fn run(&self, client: &Identity, request: &Request) -> Answer {
+        let locks = &mut self.data.lock().0;
+        let (reply, notices) =
+            locks.apply(client, &request.key, &request.op, self.now(), &|_| true);
+        self.notify(&request.key, &notices);
+        if matches!(reply, Reply::Released { pause: Some(_), .. }) {
+            count(&self.tally, "pauses");
+        }
+        (request.clone(), Ok(reply))
+    }
+
+    fn table(&self) -> MappedMutexGuard<'_, Table> {
+        let mut table = MutexGuard::map(self.data.lock(), |data| &mut data.1);
+        table.now = table.now.max(self.now());
+        table
+    }
+
+    fn write(&self, (key, change): &(Key, Change)) -> Written {
+        let written = self.table().write(key, change);
+        match (written, change) {
+            (Written::No, Change::Edit(_)) => count(&self.tally, "failed edits"),
+            (_, Change::Edit(edit)) => self.notify(key, &edit.notices),
+            _ => {}
+        }
+        if written == Written::OnChangedRow {
+            count(&self.tally, "edits of a changed row");
+        }
+        written
+    }
 }
 
+/// The server, as one manager reaches it.
 struct Remote<P> {
     server: Arc<Server>,
-    rules: Arc<dyn Store>,
+    us: Arc<Identity>,
     path: Arc<P>,
 }
 
 impl<P: Path> Remote<P> {
-    async fn carry_notices(&self, mut sent: mpsc::UnboundedReceiver<Notice>, sink: Sink) {
-        while let Some(notice) = sent.recv().await {
-            tokio::spawn(self.path.clone().carry_notice(notice, sink.clone()));
-        }
+    async fn ask<T: Send + 'static>(
+        &self,
+        work: impl Fn(&Server) -> T + Send + Sync + 'static,
+    ) -> Result<T, StoreError> {
+        let (server, path) = (self.server.clone(), self.path.clone());
+        path.round_trip(Arc::new(move || work(&server))).await
     }
 
-    async fn at_table<T: Send + 'static>(
-        &self,
-        work: impl Fn(&Server, &mut Table) -> T + Send + Sync + 'static,
-    ) -> Result<T, StoreError> {
-        let server = self.server.clone();
-        let work = move || {
-            let mut table = server.table.lock();
-            table.now = table.now.max(server.memory.now());
-            work(&server, &mut table)
+    fn subscribe(&self, sink: Sink) {
+        let path = self.path.clone();
+        let carry = move |notice| {
+            drop(tokio::spawn(
+                path.clone().carry_notice(notice, sink.clone()),
+            ))
         };
-        self.path.clone().round_trip(Arc::new(work)).await
+        (self.server.listeners.lock()).insert(self.us.client, Box::new(carry));
     }
 }
 
@@ -135,49 +166,39 @@ impl<P: Path> Store for Remote<P> {
     }
 
     async fn listen(&self, notify: &(dyn Fn(Notice) + Sync)) {
-        let ((send, sent), (sink, mut arrived)) =
-            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        let send = |notice| send.send(notice).unwrap();
-        let deliver = async {
-            while let Some(notice) = arrived.recv().await {
-                notify(notice);
-            }
-        };
-        let redial = self.path.clone().redial(sink.clone());
-        tokio::join!(
-            self.rules.listen(&send),
-            self.carry_notices(sent, sink),
-            deliver,
-            redial
-        );
+        let (sink, mut arrived) = mpsc::unbounded_channel();
+        self.subscribe(sink.clone());
+        tokio::spawn(self.path.clone().redial(sink));
+        while let Some(notice) = arrived.recv().await {
+            notify(notice);
+        }
     }
 }
 
 #[async_trait]
 impl<P: Path> Session for Remote<P> {
     async fn execute(&self, mut batch: Vec<Request>, answer: &(dyn Fn(Vec<Answer>) + Sync)) {
-        batch.retain(|request| {
-            let refuse = |fault| answer(vec![(request.clone(), Err(fault))]);
-            self.path.grace().check(&request.op).map_err(refuse).is_ok()
-        });
-        let (session, sent) = (self.rules.clone().session(Lane::Caller), batch.clone());
-        let work = Arc::new(move || session.collect(sent.clone()).now_or_never().unwrap());
-        let answers = timeout(
-            Config::default().request_timeout,
-            self.path.clone().round_trip(work),
-        )
-        .await;
-        let answers = answers.unwrap_or_else(|_| Err(StoreError::transient("timed out")));
-        let fail = |fault: StoreError| batch.into_iter().map(move |it| (it, Err(fault.clone())));
-        let answers = answers.unwrap_or_else(|fault| fail(fault).collect());
-        if (answers.iter()).any(|it| matches!(it.1, Ok(Reply::Released { pause: Some(_), .. }))) {
-            count(&self.server.tally, "pauses");
+        let fail = |batch: Vec<Request>, fault: StoreError| {
+            batch
+                .into_iter()
+                .map(|it| (it, Err(fault.clone())))
+                .collect()
+        };
+        if let Err(fault) = self.path.grace().check() {
+            answer(fail(
+                batch.extract_if(.., |it| it.op.is_acquire()).collect(),
+                fault,
+            ));
         }
-        answer(answers);
+        let (us, sent) = (self.us.clone(), batch.clone());
+        let answers = self.ask(move |server| sent.iter().map(|it| server.run(&us, it)).collect());
+        let answers = timeout(Config::default().request_timeout, answers).await;
+        let answers = answers.unwrap_or_else(|_| Err(StoreError::transient("timed out")));
+        answer(answers.unwrap_or_else(|fault| fail(batch, fault)));
     }
 
     async fn scan(&self, prefix: &str) -> Result<Vec<Key>, StoreError> {
-        self.rules.clone().session(Lane::Caller).scan(prefix).await
+        Ok(self.server.data.lock().0.keys(prefix, self.server.now()))
     }
 }
 
@@ -193,24 +214,18 @@ impl<P: Path> Backend for Arc<Remote<P>> {
 
     async fn dial(&self, purpose: Purpose, _: Instant) -> Result<Opened, StoreError> {
         let (number, ends) = self.path.server();
-        self.at_table(|_, _| ()).await?;
-        let (remote, is_check) = (self.clone(), matches!(purpose, Purpose::Check));
-        let traffic = async move {
-            match purpose {
-                Purpose::Listening(client, sink) if remote.carries_notices() => {
-                    let (send, sent) = mpsc::unbounded_channel();
-                    remote.server.listeners.lock().insert(client, send);
-                    remote.carry_notices(sent, sink).await;
-                }
-                _ if is_check => {}
-                _ => std::future::pending().await,
-            }
-        };
+        self.ping().await?;
+        let mut traffic = std::future::pending().boxed();
+        match purpose {
+            Purpose::Listening(_, sink) => self.subscribe(sink),
+            Purpose::Check => traffic = std::future::ready(()).boxed(),
+            Purpose::Requests => {}
+        }
         Ok(Opened {
             rows: self.clone(),
             traffic: match ends {
-                Some(ends) => tokio::time::timeout_at(ends, traffic).map(drop).boxed(),
-                None => traffic.boxed(),
+                Some(ends) => timeout_at(ends, traffic).map(drop).boxed(),
+                None => traffic,
             },
             run: number.to_string(),
             history: None,
@@ -221,51 +236,28 @@ impl<P: Path> Backend for Arc<Remote<P>> {
 #[async_trait]
 impl<P: Path> Rows for Remote<P> {
     fn carries_notices(&self) -> bool {
-        self.server.kind == Kind::Rows
+        self.server.sends_notices
     }
 
     async fn read(&self, keys: &[Key]) -> Result<Vec<Option<Row>>, StoreError> {
         let keys = keys.to_vec();
-        (self.at_table(move |_, table| keys.iter().map(|key| table.read(key)).collect())).await
+        (self.ask(move |server| keys.iter().map(|it| server.table().read(it)).collect())).await
     }
 
     async fn write(&self, changes: &[(Key, Change)]) -> Result<Vec<Written>, StoreError> {
         let changes = changes.to_vec();
-        let write = |server: &Server, table: &mut Table, (key, change): &(Key, Change)| {
-            let (written, listeners) = (table.write(key, change), server.listeners.lock());
-            match (written, change) {
-                (Written::No, Change::Edit(_)) => count(&server.tally, "failed edits"),
-                (_, Change::Edit(edit)) => {
-                    for (client, hint) in &edit.notices {
-                        let notice = Notice::Key(key.clone(), *hint);
-                        listeners.get(client).map(|to| to.send(notice));
-                    }
-                }
-                _ => {}
-            }
-            if written == Written::OnChangedRow {
-                count(&server.tally, "edits of a changed row");
-            }
-            written
-        };
-        (self.at_table(move |server, table| {
-            changes.iter().map(|it| write(server, table, it)).collect()
-        }))
-        .await
+        (self.ask(move |server| changes.iter().map(|it| server.write(it)).collect())).await
     }
 
     async fn scan(&self, _: &str, _: &[u8]) -> Result<Page, StoreError> {
-        let keys = self.at_table(|_, table| table.rows.keys().cloned().collect());
-        Ok((keys.await?, None))
+        Ok((self.server.table().rows.keys().cloned().collect(), None))
     }
 
     async fn sweep(&self) -> Result<bool, StoreError> {
-        self.at_table(|_, table| table.sweep())
-            .await
-            .map(|()| false)
+        self.ask(|it| it.table().sweep()).await.map(|()| false)
     }
 
     async fn ping(&self) -> Result<(), StoreError> {
-        self.at_table(|_, _| ()).await
+        self.ask(|_| ()).await
     }
 }

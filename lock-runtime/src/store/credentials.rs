@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::fmt;
-use std::panic::AssertUnwindSafe;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -48,10 +48,14 @@ type Ask = dyn Fn() -> BoxFuture<'static, Result<Credentials, Cause>> + Send + S
 const CALLS_AT_ONCE: usize = 64;
 
 /// The program's source of credentials. A panic in it is caught, and fails one connection.
+#[derive(Clone)]
 pub(crate) struct Provider {
-    ask: AssertUnwindSafe<Arc<Ask>>,
-    room: AssertUnwindSafe<Arc<Semaphore>>,
+    ask: Arc<Ask>,
+    room: Arc<Semaphore>,
 }
+
+impl UnwindSafe for Provider {}
+impl RefUnwindSafe for Provider {}
 
 impl Provider {
     pub fn new<F, E>(ask: impl Fn() -> F + Send + Sync + 'static) -> Self
@@ -60,11 +64,11 @@ impl Provider {
         E: Into<Cause>,
     {
         Self {
-            ask: AssertUnwindSafe(Arc::new(move || {
+            ask: Arc::new(move || {
                 let answer = ask();
                 Box::pin(async { answer.await.map_err(Into::into) })
-            })),
-            room: AssertUnwindSafe(Arc::new(Semaphore::new(CALLS_AT_ONCE))),
+            }),
+            room: Arc::new(Semaphore::new(CALLS_AT_ONCE)),
         }
     }
 
@@ -96,14 +100,5 @@ impl Provider {
         });
         // The panic's message may hold a secret.
         answer.await.unwrap_or_else(|_| Err("it panicked".into()))
-    }
-}
-
-impl Clone for Provider {
-    fn clone(&self) -> Self {
-        Self {
-            ask: AssertUnwindSafe(self.ask.clone()),
-            room: AssertUnwindSafe(self.room.clone()),
-        }
     }
 }

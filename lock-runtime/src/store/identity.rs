@@ -1,9 +1,7 @@
 //! Who is asking.
 
-use std::time::{Duration, SystemTime};
-
 use super::Claim;
-use crate::model::{Holder, Process, Standing};
+use crate::model::{Holder, Process, Standing, Who};
 
 /// The random number that tells a manager from all others.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -31,15 +29,21 @@ impl Identity {
         }
     }
 
-    /// `since` is on the store's clock, in microseconds, as tokens and places are.
-    pub fn holder(&self, claim: &Claim, since: u64, standing: Standing) -> Holder {
-        Holder::ours(Process {
+    pub fn who(&self, claim: &Claim) -> Who {
+        Who {
             host: self.host.clone(),
             pid: self.pid,
             function: claim.site.to_string(),
             note: claim.note.clone(),
-            access: claim.access,
-            since: SystemTime::UNIX_EPOCH + Duration::from_micros(since),
+        }
+    }
+
+    pub fn holder(&self, claim: &Claim, since: u64, standing: Standing) -> Holder {
+        let (who, access) = (self.who(claim), claim.access);
+        Holder::ours(Process {
+            who,
+            access,
+            since,
             standing,
         })
     }

@@ -124,6 +124,12 @@ pub(crate) enum Op {
     ForceRelease,
 }
 
+impl Op {
+    pub fn is_acquire(&self) -> bool {
+        matches!(self, Self::Acquire { .. })
+    }
+}
+
 #[derive(Debug, Clone)]
 pub(crate) enum Reply {
     Granted {

@@ -96,6 +96,11 @@ pub(crate) enum Lane {
 /// The connections of one lane.
 #[async_trait]
 pub(crate) trait Session: Send + Sync {
+    /// Given where a batch costs a commit, which takes about as long for this many keys as for one.
+    fn keys_in_a_commit(&self) -> Option<usize> {
+        None
+    }
+
     /// Does the connections' reading and writing, for as long as it is polled. In the task that
     /// sends the requests, that saves each of them two hops between tasks.
     async fn drive(&self) {

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use crate::model::Moment;
-use crate::store::{Op, Request};
+use crate::store::Request;
 
 #[derive(Default)]
 pub(super) struct Asks {
@@ -18,7 +18,7 @@ pub(super) struct Asks {
 
 impl Asks {
     pub fn count_request(&mut self, request: &Request, timeout: Duration) {
-        if matches!(request.op, Op::Acquire { .. }) {
+        if request.op.is_acquire() {
             let earlier = self.awaited_until(request.sent).map(|_| self.unanswered);
             self.unanswered = earlier.unwrap_or(0).saturating_add(1);
             self.time_out_at = Some(request.sent + timeout);

@@ -75,17 +75,16 @@ impl Faults {
 
     pub async fn replace_servers(self: Arc<Self>, server: Arc<Server>) {
         for (time, fault) in &self.schedule {
-            let (locks, rows) = match fault {
+            let survivors = match fault {
                 Fault::Restart => Default::default(),
                 Fault::Failover(lag) => {
                     sleep_until(time.start - *lag).await;
-                    (server.memory.copy_locks(), server.table.lock().rows.clone())
+                    server.data.lock().clone()
                 }
                 _ => continue,
             };
             sleep_until(time.start + ms(1)).await;
-            server.memory.replace_locks(locks);
-            server.table.lock().rows = rows;
+            *server.data.lock() = survivors;
         }
     }
 }

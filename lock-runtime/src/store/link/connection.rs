@@ -14,6 +14,7 @@ use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::endpoint::{Dial, Endpoint};
 use super::server::Server;
@@ -26,8 +27,10 @@ pub(crate) struct Connection<D: Dial> {
     pub endpoint: Arc<Endpoint<D>>,
     pub pulse: Arc<Pulse>,
     retired: AtomicBool,
-    /// Sending on it ends the reading and writing. It is closed once those have ended.
-    stop: mpsc::Sender<()>,
+    /// Cancelling it ends the reading and writing, which fails the requests that are under way. It
+    /// is also cancelled when those end, or the server is superseded.
+    pub ended: CancellationToken,
+    _end_on_drop: DropGuard,
 }
 
 impl<D: Dial> Connection<D> {
@@ -39,27 +42,26 @@ impl<D: Dial> Connection<D> {
     ) -> Result<Arc<Self>, StoreError> {
         let pulse = Pulse::new(endpoint.pace.clone());
         let dialled = D::dial(endpoint, lane, &pulse).await?;
-        let (stop, mut stopped) = mpsc::channel(1);
-        let (client, server, traffic) = (Arc::new(dialled.client), dialled.server, dialled.traffic);
+        let (client, ended) = (
+            Arc::new(dialled.client),
+            dialled.server.superseded.child_token(),
+        );
         let connection = Arc::new(Self {
             client: client.clone(),
-            server: server.clone(),
+            server: dialled.server,
             endpoint: endpoint.clone(),
             pulse: pulse.clone(),
             retired: AtomicBool::new(false),
-            stop,
+            ended: ended.clone(),
+            _end_on_drop: ended.clone().drop_guard(),
         });
-        let endpoint = endpoint.clone();
+        let (endpoint, end_on_drop) = (endpoint.clone(), ended.clone().drop_guard());
         let upkeep = async move {
-            tokio::select! {
-                biased;
-                _ = stopped.recv() => {}
-                () = endpoint.has_left(&server) => {}
-                () = keep_alive(&endpoint, &client, &pulse) => {}
-            }
+            let _end_on_drop = end_on_drop;
+            (ended.run_until_cancelled(keep_alive(&endpoint, &client, &pulse))).await;
         };
         // Upkeep is polled only when it is woken, and not for each read and write.
-        let parts = stream::FuturesUnordered::from_iter([traffic, Box::pin(upkeep)]);
+        let parts = stream::FuturesUnordered::from_iter([dialled.traffic, Box::pin(upkeep)]);
         let work = Box::pin(async { drop(parts.into_future().await) });
         match task {
             Some(task) => drop(task.work.send(work)),
@@ -69,9 +71,7 @@ impl<D: Dial> Connection<D> {
     }
 
     pub fn is_open(&self) -> bool {
-        !self.stop.is_closed()
-            && !self.retired.load(Ordering::Relaxed)
-            && !self.server.is_superseded()
+        !self.ended.is_cancelled() && !self.retired.load(Ordering::Relaxed)
     }
 
     pub fn is_healthy(&self) -> bool {
@@ -81,18 +81,6 @@ impl<D: Dial> Connection<D> {
     /// Keeps new requests off it. It ends once it is replaced and its last request is answered.
     pub fn retire(&self) {
         self.retired.store(true, Ordering::Relaxed);
-    }
-
-    /// Ends it now, which fails the requests that are still on it.
-    pub fn close(&self) {
-        self.retire();
-        let _ = self.stop.try_send(());
-    }
-
-    /// Resolves once its reading and writing have ended.
-    pub(super) fn ended(&self) -> impl Future<Output = ()> + use<D> {
-        let stop = self.stop.clone();
-        async move { stop.closed().await }
     }
 
     /// Awaits `reply` until `deadline`. If nothing at all is heard for `patience`, the connection
@@ -117,12 +105,6 @@ impl<D: Dial> Connection<D> {
             }
             Err(self.endpoint.timed_out())
         })
-    }
-}
-
-impl<D: Dial> Drop for Connection<D> {
-    fn drop(&mut self) {
-        self.close();
     }
 }
 

@@ -145,7 +145,7 @@ impl<D: Dial> Link<D> {
             if let Ok(connection) = keep_dialling(longest_pause, dial).await {
                 // The pings wake the watchdog then anyway.
                 let next_ping = self.endpoint.pace.next_ping(Instant::now());
-                let ended = connection.ended();
+                let ended = connection.ended.clone().cancelled_owned();
                 drop(connection);
                 if timeout_at(next_ping, ended).await.is_err() && self.healthy().is_some() {
                     backoff.succeeded();

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use tokio::sync::watch;
+use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use super::server::{Server, ServerId};
@@ -52,7 +52,7 @@ pub(crate) struct Dialled<D: Dial> {
 pub(crate) struct Endpoint<D: Dial> {
     pub target: D,
     pub pace: Arc<Pace>,
-    server: watch::Sender<Arc<Server<D::Facts>>>,
+    server: Mutex<Arc<Server<D::Facts>>>,
     abandoned: AtomicBool,
 }
 
@@ -61,7 +61,7 @@ impl<D: Dial> Endpoint<D> {
         Arc::new(Self {
             target,
             pace: Arc::new(Pace::new(timeout)),
-            server: watch::Sender::new(Arc::new(Server::unknown(false))),
+            server: Mutex::new(Arc::new(Server::unknown(false))),
             abandoned: AtomicBool::new(false),
         })
     }
@@ -83,47 +83,39 @@ impl<D: Dial> Endpoint<D> {
         objection: impl FnOnce(&Server<D::Facts>, bool) -> Option<&'static str>,
     ) -> Result<Arc<Server<D::Facts>>, StoreError> {
         let address = &self.target;
+        let refusal = |why| StoreError::transient(format_args!("{address} {why}")).unsent();
+        let mut known = self.server.lock();
+        let is_another = id.run.is_some() && id.run != known.id.run;
+        if let Some(why) = objection(&known, is_another) {
+            return Err(refusal(why));
+        }
+        let has_moved = is_another && known.id.run.is_some();
         // A dial that began before the known server was met may have reached the one before it.
-        let mut outcome = Err("answered from the server that it led to before");
-        let mut has_moved = false;
-        self.server.send_if_modified(|known| {
-            let is_another = id.run.is_some() && id.run != known.id.run;
-            if let Some(why) = objection(known, is_another) {
-                outcome = Err(why);
-            } else if !is_another {
-                outcome = Ok(known.clone());
-            } else if known.id.run.is_none() || dial_began >= known.met {
-                has_moved = known.id.run.is_some();
-                known.supersede();
-                *known = Arc::new(known.followed_by(id));
-                outcome = Ok(known.clone());
-                return true;
-            }
-            false
-        });
+        if has_moved && dial_began < known.met {
+            return Err(refusal("answered from the server that it led to before"));
+        }
+        if is_another {
+            known.superseded.cancel();
+            *known = Arc::new(known.followed_by(id));
+        }
+        let server = known.clone();
+        drop(known);
         if has_moved {
             tracing::info!(target: LOG_TARGET, %address, "the server has restarted or moved");
         }
-        outcome.map_err(|why| StoreError::transient(format_args!("{address} {why}")).unsent())
+        Ok(server)
     }
 
     /// Notes that the address has taken over the keys of another. Its server gets a grace period,
     /// counted from the next connection to it.
     pub fn take_over(&self) {
-        self.server.send_modify(|known| {
-            known.supersede();
-            *known = Arc::new(Server::unknown(true));
-        });
+        let mut known = self.server.lock();
+        known.superseded.cancel();
+        *known = Arc::new(Server::unknown(true));
     }
 
     pub fn server(&self) -> Arc<Server<D::Facts>> {
-        self.server.borrow().clone()
-    }
-
-    /// Resolves once the address is known to lead to another server than `server`.
-    pub async fn has_left(&self, server: &Server<D::Facts>) {
-        let mut servers = self.server.subscribe();
-        let _ = servers.wait_for(|_| server.is_superseded()).await;
+        self.server.lock().clone()
     }
 
     /// Notes that the address keeps no locks any more. Its connections close once they are idle.

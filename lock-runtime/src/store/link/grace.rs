@@ -6,7 +6,7 @@
 use tokio::time::Instant;
 
 use crate::model::timing::GRACE_PERIOD;
-use crate::store::{Op, StoreError};
+use crate::store::StoreError;
 
 /// One server's grace period. The default is none, as for a manager's first server.
 #[derive(Debug, Clone, Copy, Default)]
@@ -24,9 +24,9 @@ impl GracePeriod {
         self.ends.is_some_and(|ends| Instant::now() < ends)
     }
 
-    /// Fails while it runs, if `op` could win a lock.
-    pub fn check(self, op: &Op) -> Result<(), StoreError> {
-        if matches!(op, Op::Acquire { .. }) && self.is_running() {
+    /// While it runs, gives the fault that acquires must fail with.
+    pub fn check(self) -> Result<(), StoreError> {
+        if self.is_running() {
             let fault = StoreError::transient(format_args!(
                 "the server is new and may have forgotten locks, so it has a grace period of \
                  {GRACE_PERIOD:?} in which their holders can learn of that"

@@ -21,7 +21,7 @@ pub(super) use self::backoff::{Backoff, jittered};
 pub(super) use self::connection::{Connection, LaneTask};
 pub(super) use self::dialling::{Link, keep_dialling};
 pub(super) use self::endpoint::{Dial, Dialled, Endpoint};
-#[cfg(any(test, feature = "postgres"))]
+#[cfg(test)]
 pub(crate) use self::grace::GracePeriod;
 pub(super) use self::route::{Route, Watchdog, WatchdogLinks};
 pub(super) use self::server::{Server, ServerId};

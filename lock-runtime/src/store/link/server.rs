@@ -1,8 +1,7 @@
 //! One run of a server's process, as far as it can be told from another.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::grace::GracePeriod;
 use crate::store::StoreError;
@@ -23,7 +22,8 @@ pub(crate) struct Server<F> {
     pub replaces_another: bool,
     pub facts: F,
     pub(super) met: Instant,
-    superseded: AtomicBool,
+    /// Cancelled once its address is known to lead to another server.
+    pub superseded: CancellationToken,
 }
 
 impl<F: Default> Server<F> {
@@ -38,7 +38,7 @@ impl<F: Default> Server<F> {
             replaces_another,
             facts: F::default(),
             met: Instant::now(),
-            superseded: AtomicBool::new(false),
+            superseded: CancellationToken::new(),
         }
     }
 
@@ -49,14 +49,6 @@ impl<F: Default> Server<F> {
             next.grace = self.grace;
         }
         Self { id, ..next }
-    }
-
-    pub(super) fn supersede(&self) {
-        self.superseded.store(true, Ordering::SeqCst);
-    }
-
-    pub fn is_superseded(&self) -> bool {
-        self.superseded.load(Ordering::SeqCst)
     }
 }
 

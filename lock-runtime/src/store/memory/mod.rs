@@ -4,6 +4,7 @@ mod locks;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
@@ -58,12 +59,8 @@ impl MemoryServer {
 
     pub fn connect(self: &Arc<Self>) -> (Arc<dyn Store>, Identity) {
         // Unique in the process, so that no server takes another's manager for its own.
-        static CONNECTIONS: Mutex<u128> = Mutex::new(0);
-        let identity = {
-            let mut made = CONNECTIONS.lock();
-            *made += 1;
-            Identity::new(*made)
-        };
+        static CONNECTIONS: AtomicU64 = AtomicU64::new(1);
+        let identity = Identity::new(CONNECTIONS.fetch_add(1, Ordering::Relaxed).into());
         let (notices, receiver) = mpsc::unbounded_channel();
         let client = Client {
             notices,
@@ -86,22 +83,6 @@ impl MemoryServer {
         let state = self.state.lock();
         let grants = state.locks.grants.iter().flatten();
         grants.map(ToString::to_string).collect()
-    }
-
-    #[cfg(test)]
-    pub fn set_neighbours(&self, neighbours: super::record::Neighbours) {
-        self.state.lock().locks.neighbours = neighbours;
-    }
-
-    /// What a replica would have now.
-    #[cfg(test)]
-    pub fn copy_locks(&self) -> Locks {
-        self.state.lock().locks.clone()
-    }
-
-    #[cfg(test)]
-    pub fn replace_locks(&self, locks: Locks) {
-        self.state.lock().locks = locks;
     }
 
     pub fn force_release(&self, key: &Key) {
@@ -143,7 +124,7 @@ impl MemoryServer {
         true
     }
 
-    pub fn now(&self) -> Micros {
+    fn now(&self) -> Micros {
         self.started_micros + self.started.elapsed().as_micros() as u64
     }
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::future::Either;
 use parking_lot::Mutex;
+use scopeguard::ScopeGuard;
 use tokio::sync::Notify;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{FromSql, Oid, ToSql, Type};
@@ -114,13 +115,16 @@ impl Connection {
         &self,
         work: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        let mut unanswered = Unanswered(Some(self));
+        let abandon = |it: Process| self.database.abandoned.lock().extend([(it.pid, it)]);
+        let unless_answered = scopeguard::guard(self.process, abandon);
         let outcome = match self.is_pooled {
             true => Either::Left(Box::pin(self.one_at_a_time.run(&self.client, work))),
             false => Either::Right(work),
         };
         let outcome = outcome.await;
-        (unanswered.0).take_if(|_| !outcome.as_ref().is_err_and(|error| error.code().is_none()));
+        if !outcome.as_ref().is_err_and(|error| error.code().is_none()) {
+            ScopeGuard::into_inner(unless_answered);
+        }
         outcome
     }
 
@@ -161,24 +165,11 @@ impl Connection {
     /// Adds the statement that mends the fault, where there is one.
     pub fn explain(&self, error: Error) -> StoreError {
         let lacks_grant = error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE);
-        let fault = fault::from_driver(&self.database.address, error);
+        let fault = fault::from_client(&self.database.address, error);
         if !lacks_grant {
             return fault;
         }
         let grants = self.database.table.grants(&self.role);
         StoreError::rejected(format_args!("{fault}. Run: {grants}"))
-    }
-}
-
-struct Unanswered<'a>(Option<&'a Connection>);
-
-impl Drop for Unanswered<'_> {
-    fn drop(&mut self) {
-        if let Some(Connection {
-            database, process, ..
-        }) = self.0
-        {
-            database.abandoned.lock().insert(process.pid, *process);
-        }
     }
 }

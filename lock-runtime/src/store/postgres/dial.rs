@@ -5,7 +5,7 @@ use std::sync::{Arc, Once};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse, FusedFuture, try_join_all};
-use tokio::sync::mpsc::{self, UnboundedReceiver};
+use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_postgres::{AsyncMessage, Client, Config};
 
@@ -21,8 +21,8 @@ use crate::store::{Provider, Settings, StoreError};
 
 /// Does a connection's reading and writing while it is polled, and ends with the connection.
 type Traffic = Fuse<BoxFuture<'static, ()>>;
-/// The notifications that arrive on a connection.
-type Payloads = UnboundedReceiver<String>;
+/// Takes the notifications that arrive on a connection.
+type Heard = Option<UnboundedSender<String>>;
 
 pub(super) struct Dialer {
     pub database: Arc<Database>,
@@ -85,11 +85,12 @@ impl Dialer {
     pub async fn dial(
         &self,
         hears_every_host: bool,
+        heard: Heard,
         deadline: Instant,
-    ) -> Result<(Connection, Traffic, Payloads), StoreError> {
+    ) -> Result<(Connection, Traffic), StoreError> {
         let config = self.config_with_credentials().await?;
-        let visit = |host| self.visit(host, &config);
-        let is_enough = |(visit, ..): &(Visit, _, _)| {
+        let visit = |host| self.visit(host, &config, heard.clone());
+        let is_enough = |(visit, ..): &(Visit, _)| {
             !hears_every_host && self.servers.is_latest_or_heir(visit.process.server)
         };
         let visits = hosts::visit_all(
@@ -101,15 +102,14 @@ impl Dialer {
         )
         .await;
         // A host that answered later may have shown a higher timeline.
-        let unless_replaced = |outcome: Result<(Visit, _, _), _>| {
+        let unless_replaced = |outcome: Result<(Visit, _), _>| {
             let visited = outcome?;
             (self.servers).check_timeline(visited.0.process.server, &visited.0.address)?;
             Ok(visited)
         };
-        let (visit, mut traffic, payloads) =
-            hosts::first_success(visits.into_iter().map(unless_replaced))?;
+        let (visit, mut traffic) = hosts::first_success(visits.into_iter().map(unless_replaced))?;
         let connection = driven(&mut traffic, self.set_up(visit)).await?;
-        Ok((connection, traffic, payloads))
+        Ok((connection, traffic))
     }
 
     /// Does `work` on a connection of its own, and then says goodbye to the server.
@@ -119,8 +119,8 @@ impl Dialer {
     ) -> Result<T, StoreError> {
         let (address, time) = (&self.database.address, self.database.timeout);
         let deadline = Instant::now() + time;
-        let dialled = timeout_at(deadline, self.dial(false, deadline)).await;
-        let (connection, mut traffic, _) =
+        let dialled = timeout_at(deadline, self.dial(false, None, deadline)).await;
+        let (connection, mut traffic) =
             dialled.map_err(|_| StoreError::timed_out(address, time))??;
         let outcome = driven(&mut traffic, work(connection)).await;
         let _ = timeout(time, finish(traffic)).await;
@@ -143,22 +143,24 @@ impl Dialer {
         &self,
         host: &Host,
         config: &Config,
-    ) -> Result<(Client, Traffic, Payloads), StoreError> {
+        heard: Heard,
+    ) -> Result<(Client, Traffic), StoreError> {
         let (client, mut socket) = self.tls.connect(host, config).await.map_err(|error| {
             // The provider may have better credentials next time.
             let may_pass = self.credentials.is_some() && fault::is_refused_login(&error);
-            let fault = fault::from_driver(&host.to_string(), error);
+            let fault = fault::from_client(&host.to_string(), error);
             match may_pass {
                 true => StoreError::transient(fault.in_full()),
                 false => fault,
             }
         })?;
-        let (heard, payloads) = mpsc::unbounded_channel();
         let traffic = async move {
             while let Some(Ok(message)) = poll_fn(|cx| socket.poll_message(cx)).await {
                 match message {
                     AsyncMessage::Notification(notification) => {
-                        let _ = heard.send(notification.payload().to_owned());
+                        heard
+                            .as_ref()
+                            .map(|to| to.send(notification.payload().into()));
                     }
                     // The statement's success comes next, though no standby has it. Hang up, so
                     // that it isn't taken for a grant.
@@ -167,17 +169,18 @@ impl Dialer {
                 }
             }
         };
-        Ok((client, traffic.boxed().fuse(), payloads))
+        Ok((client, traffic.boxed().fuse()))
     }
 
     async fn visit(
         &self,
         host: &Host,
         config: &Config,
-    ) -> Result<(Visit, Traffic, Payloads), StoreError> {
-        let (client, mut traffic, payloads) = self.log_in(host, config).await?;
+        heard: Heard,
+    ) -> Result<(Visit, Traffic), StoreError> {
+        let (client, mut traffic) = self.log_in(host, config, heard).await?;
         let address = host.to_string();
-        let failed = |error| fault::from_driver(&address, error);
+        let failed = |error| fault::from_client(&address, error);
         let survey = driven(&mut traffic, Survey::take(&client, &self.database.table)).await;
         let survey = survey.map_err(failed)?;
         if survey.is_read_only {
@@ -199,7 +202,7 @@ impl Dialer {
             process,
             survey,
         };
-        Ok((visit, traffic, payloads))
+        Ok((visit, traffic))
     }
 
     async fn set_up(&self, visit: Visit) -> Result<Connection, StoreError> {

@@ -13,7 +13,7 @@ use crate::store::{ErrorKind, StoreError};
 /// a lock timeout, a shutdown or cancellation, and a failure of the server's system.
 const PASSING_CLASSES: [&str; 6] = ["08", "40", "53", "55", "57", "58"];
 
-pub(super) fn from_driver(address: &str, error: Error) -> StoreError {
+pub(super) fn from_client(address: &str, error: Error) -> StoreError {
     if let Some(refusal) = error.as_db_error() {
         let message = format!("{address} answered: {}", refusal.message());
         return StoreError::new(kind_of(refusal), message).caused_by(error_code(refusal));

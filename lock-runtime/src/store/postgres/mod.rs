@@ -24,9 +24,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::future::{FutureExt, join};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
-use self::dial::{Dialer, driven};
+use self::dial::{Dialer, driven, finish};
 use crate::store::rows::{Backend, Opened, Purpose};
 use crate::store::{Settings, StoreError};
 
@@ -59,30 +61,22 @@ impl Backend for Postgres {
 
     async fn dial(&self, purpose: Purpose, deadline: Instant) -> Result<Opened, StoreError> {
         let hears_every_host = matches!(purpose, Purpose::Check);
-        let (connection, mut traffic, payloads) = self.0.dial(hears_every_host, deadline).await?;
-        let connection = Arc::new(connection);
-        let mut delivery = None;
-        if let Purpose::Listening(client, sink) = purpose
-            && !connection.is_pooled
-        {
-            let listen = format!("LISTEN {}", notices::channel(client));
-            driven(&mut traffic, connection.execute(&listen)).await?;
-            delivery = Some(notices::deliver(
-                payloads,
-                Arc::downgrade(&connection),
-                sink,
-            ));
-        }
-        let server = connection.process.server;
+        let (heard, payloads) = mpsc::unbounded_channel();
+        let (connection, mut traffic) =
+            self.0.dial(hears_every_host, Some(heard), deadline).await?;
+        let (server, connection) = (connection.process.server, Arc::new(connection));
+        let traffic = match purpose {
+            Purpose::Listening(client, sink) if !connection.is_pooled => {
+                let listen = format!("LISTEN {}", notices::channel(client));
+                driven(&mut traffic, connection.execute(&listen)).await?;
+                let deliver = notices::deliver(payloads, Arc::downgrade(&connection), sink);
+                join(finish(traffic), deliver).map(drop).boxed()
+            }
+            _ => finish(traffic).boxed(),
+        };
         Ok(Opened {
             rows: connection,
-            traffic: Box::pin(async move {
-                tokio::select! {
-                    biased;
-                    () = dial::finish(traffic) => {}
-                    Some(()) = futures_util::future::OptionFuture::from(delivery) => {}
-                }
-            }),
+            traffic,
             run: format!("{server:?}"),
             history: server.history.map(|history| format!("{history:?}")),
         })

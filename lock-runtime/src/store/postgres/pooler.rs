@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_postgres::Client;
 use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 
-/// The driver keeps that id private, but writes it into a cancel request, which goes to memory here.
+/// tokio-postgres keeps that id private, but writes it into a cancel request, which goes to memory here.
 pub(super) async fn announced_pid(client: &Client) -> Option<i32> {
     let recorder = Recorder::default();
     let cancel = client.cancel_token();

@@ -20,7 +20,7 @@ impl OneAtATime {
         statement: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
         let mut is_unsettled = self.is_unsettled.lock().await;
-        // The last caller left early, or got an error, which the driver reports before the reply
+        // The last caller left early, or got an error, which tokio-postgres reports before the reply
         // ends. A lone Sync is answered after that end, and is too short to be forwarded in part.
         if *is_unsettled {
             client.check_connection().await?;

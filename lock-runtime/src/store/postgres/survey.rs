@@ -217,6 +217,6 @@ impl Database {
     }
 
     fn fault(&self, error: Error) -> StoreError {
-        fault::from_driver(&self.address, error)
+        fault::from_client(&self.address, error)
     }
 }

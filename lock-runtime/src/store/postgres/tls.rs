@@ -2,7 +2,7 @@
 
 use std::sync::Once;
 
-use tokio_postgres::config::SslMode as DriverMode;
+use tokio_postgres::config::SslMode as WireMode;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::tls::MakeTlsConnect;
 use tokio_postgres::{Client, Config, Connection, Error, Socket};
@@ -20,9 +20,9 @@ type Connected = (
 
 pub(super) struct Tls {
     connector: Connector,
-    first_try: DriverMode,
+    first_try: WireMode,
     /// For a server that turns the first try away.
-    second_try: Option<DriverMode>,
+    second_try: Option<WireMode>,
     /// A manager dials every few seconds, and would fill the log.
     warning: Once,
 }
@@ -42,12 +42,10 @@ impl Tls {
             return Err("sslrootcert=system needs sslmode=verify-full".into());
         }
         let (first_try, second_try) = match mode {
-            SslMode::Disable => (DriverMode::Disable, None),
-            SslMode::Allow => (DriverMode::Disable, Some(DriverMode::Require)),
-            SslMode::Prefer => (DriverMode::Prefer, Some(DriverMode::Disable)),
-            SslMode::Require | SslMode::VerifyCa | SslMode::VerifyFull => {
-                (DriverMode::Require, None)
-            }
+            SslMode::Disable => (WireMode::Disable, None),
+            SslMode::Allow => (WireMode::Disable, Some(WireMode::Require)),
+            SslMode::Prefer => (WireMode::Prefer, Some(WireMode::Disable)),
+            SslMode::Require | SslMode::VerifyCa | SslMode::VerifyFull => (WireMode::Require, None),
         };
         Ok(Self {
             connector: connector(url, mode, given)?,
@@ -61,7 +59,7 @@ impl Tls {
         let mut config = host.added_to(settings);
         // No server offers TLS on a Unix socket, so libpq ignores the mode there.
         let (first_try, second_try) = match host.is_socket() {
-            true => (DriverMode::Disable, None),
+            true => (WireMode::Disable, None),
             false => (self.first_try, self.second_try),
         };
         config.ssl_mode(first_try);
@@ -73,7 +71,7 @@ impl Tls {
         let Ok(connected) = config.connect(self.connector.clone()).await else {
             return Err(error);
         };
-        if mode == DriverMode::Disable {
+        if mode == WireMode::Disable {
             let error = std::error::Error::source(&error).unwrap_or(&error);
             self.warning.call_once(|| {
                 tracing::warn!(%host, %error, "TLS failed, so sslmode=prefer uses plain text");

@@ -1,4 +1,4 @@
-//! A `postgres://` URL. The driver reads most of it; this adds the parts of libpq that it lacks.
+//! A `postgres://` URL. tokio-postgres reads most of it; this adds the parts of libpq that it lacks.
 
 use std::error::Error;
 use std::net::IpAddr;
@@ -40,7 +40,7 @@ pub(super) enum SslMode {
 #[derive(Default)]
 pub(super) struct Url {
     pub hosts: Vec<Host>,
-    /// All else that the driver needs.
+    /// All else that tokio-postgres needs.
     pub config: Config,
     pub schema: Option<String>,
     /// Whether a pooler in transaction mode is in the way, where the URL says.
@@ -52,7 +52,7 @@ pub(super) struct Url {
     pub key_file: Option<String>,
 }
 
-/// The lists `host`, `hostaddr` and `port`. A parameter replaces a list, where the driver would
+/// The lists `host`, `hostaddr` and `port`. A parameter replaces a list, where tokio-postgres would
 /// add to it.
 struct HostLists {
     names: Vec<String>,
@@ -69,9 +69,9 @@ impl Url {
             return Err(MUST_ENCODE.into());
         }
 
-        let before_query = read_by_driver(address, "")?;
+        let before_query = read_by_library(address, "")?;
         let (mut url, mut lists) = (Self::default(), HostLists::of(&before_query));
-        let mut for_driver = Vec::new();
+        let mut for_library = Vec::new();
         for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
             let is_name = |name: &str| name.chars().all(|c| c.is_alphabetic() || "_-".contains(c));
             let (name, value) = (parameter.split_once('='))
@@ -79,17 +79,21 @@ impl Url {
                 .ok_or_else(|| format!("a parameter is not NAME=VALUE; {MUST_ENCODE}"))?;
             let value = percent_decode_str(value).decode_utf8_lossy();
             if !lists.take(name, &value)? && !url.take(name, &value)? {
-                // The driver would take an @ here for the end of the password.
-                for_driver.push(parameter.replace('@', "%40"));
+                // tokio-postgres would take an @ here for the end of the password.
+                for_library.push(parameter.replace('@', "%40"));
             }
         }
-        url.config = read_by_driver(&without_hosts(address), &for_driver.join("&"))?;
+        url.config = read_by_library(&without_hosts(address), &for_library.join("&"))?;
         url.hosts = lists.into_hosts()?;
-        url.check()?;
+        if url.config.get_target_session_attrs() == TargetSessionAttrs::ReadOnly {
+            return Err("target_session_attrs=read-only can't work, as a lock is a write".into());
+        }
+        // A dial makes this check itself. Pgpool-II could send that of tokio-postgres to a standby.
+        url.config.target_session_attrs(TargetSessionAttrs::Any);
         Ok(url)
     }
 
-    /// False for a parameter that is the driver's to read.
+    /// False for a parameter that is for tokio-postgres to read.
     fn take(&mut self, name: &str, value: &str) -> Result<bool, String> {
         match name {
             "sslmode" | "ssl-mode" => self.ssl_mode = Some(ssl_mode(value)?),
@@ -107,16 +111,6 @@ impl Url {
             _ => return Ok(IGNORED.contains(&name)),
         }
         Ok(true)
-    }
-
-    fn check(&mut self) -> Result<(), String> {
-        let config = &mut self.config;
-        if config.get_target_session_attrs() == TargetSessionAttrs::ReadOnly {
-            return Err("target_session_attrs=read-only can't work, as a lock is a write".into());
-        }
-        // A dial makes this check itself. Pgpool-II could send the driver's to a standby.
-        config.target_session_attrs(TargetSessionAttrs::Any);
-        Ok(())
     }
 
     /// The hosts and ports, for messages.
@@ -179,7 +173,7 @@ impl HostLists {
         let host = |index| {
             let address: Option<IpAddr> = addresses.get(index).copied();
             let name = names.get(index).filter(|name: &&String| !name.is_empty());
-            // The driver starts no TLS without a name.
+            // tokio-postgres starts no TLS without a name.
             let name = name.cloned().or(address.map(|address| address.to_string()));
             Ok(Host {
                 name: name.ok_or(NO_HOST)?,
@@ -191,7 +185,7 @@ impl HostLists {
     }
 }
 
-fn read_by_driver(address: &str, query: &str) -> Result<Config, String> {
+fn read_by_library(address: &str, query: &str) -> Result<Config, String> {
     let config = format!("postgres://{address}?{query}").parse();
     config.map_err(|error: tokio_postgres::Error| error.source().unwrap_or(&error).to_string())
 }

@@ -1,11 +1,10 @@
 //! One owner's part in a lock.
 
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use crate::model::timing::CLOCK_SLACK;
-use crate::model::{Access, Holder, Process, Standing};
-use crate::store::{Claim, ClientId, HandOver, Identity, Owner};
+use crate::model::{Access, Holder, Process, Standing, Who};
+use crate::store::{ClientId, HandOver, Owner};
 
 /// The store's time: microseconds since 1970.
 pub(crate) type Micros = u64;
@@ -38,28 +37,8 @@ pub(crate) enum Role {
     Keeper,
 }
 
-/// Who an owner is, for people to read. No rule depends on it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Who {
-    pub pid: u32,
-    pub host: String,
-    pub function: String,
-    pub note: Option<Arc<str>>,
-}
-
 pub(crate) fn later(time: Micros, span: Duration) -> Micros {
     time + span.as_nanos().div_ceil(1000) as u64
-}
-
-impl Who {
-    pub fn new(client: &Identity, claim: &Claim) -> Self {
-        Self {
-            pid: client.pid,
-            host: client.host.clone(),
-            function: claim.site.to_string(),
-            note: claim.note.clone(),
-        }
-    }
 }
 
 impl Entry {
@@ -80,12 +59,9 @@ impl Entry {
 
     pub fn describe(&self) -> Holder {
         Holder::ours(Process {
-            host: self.who.host.clone(),
-            pid: self.who.pid,
-            function: self.who.function.clone(),
-            note: self.who.note.clone(),
+            who: self.who.clone(),
             access: self.access,
-            since: SystemTime::UNIX_EPOCH + Duration::from_micros(self.since),
+            since: self.since,
             standing: match self.role {
                 Role::Keeper if self.lingers => Standing::Lingering,
                 Role::Keeper => Standing::Kept,

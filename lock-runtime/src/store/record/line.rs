@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use super::entry::{Entry, Micros, Role, Who, later};
+use super::entry::{Entry, Micros, Role, later};
 use super::state::Record;
 use crate::model::timing::{CALL_WINDOW, WAITER_LIFE};
 use crate::model::{Access, Holder};
@@ -77,7 +77,7 @@ impl Change<'_> {
             written: self.now,
             hand_over: line.and_then(|line| line.hand_over),
             lingers: false,
-            who: Who::new(self.client, claim),
+            who: self.client.who(claim),
         };
         match known {
             Some(position) => waiters[position] = waiter,

@@ -21,7 +21,7 @@ mod state;
 use std::time::Duration;
 
 use self::entry::later;
-pub(crate) use self::entry::{Entry, Micros, Role, Who};
+pub(crate) use self::entry::{Entry, Micros, Role};
 use self::line::Change;
 pub(crate) use self::line::{Listens, Notices};
 pub(crate) use self::state::{Neighbours, Record};
@@ -106,7 +106,7 @@ impl Change<'_> {
         }
         holder.follow_clock(now);
         holder.expire_at(holder.expires.max(later(now, ttl)), now);
-        holder.who = Who::new(client, claim);
+        holder.who = client.who(claim);
         Some(held)
     }
 

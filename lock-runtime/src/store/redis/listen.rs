@@ -1,16 +1,14 @@
 //! Hears notices: one subscriber for each primary, whose reconnection also shows that the
 //! primary may have lost its locks.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{Fuse, FusedFuture, select_all};
-use parking_lot::Mutex;
 use redis::cmd;
-use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::sleep;
 
 use super::connection::subscriber::{Heard, Subscriber};
@@ -25,52 +23,9 @@ use crate::store::{Hint, Key, Notice, StoreError};
 /// The longest pause before a subscriber's first redial.
 const FIRST_REDIAL: Duration = Duration::from_millis(200);
 
-/// What the subscribers of all primaries share.
-#[derive(Clone, Copy)]
-struct Shared<'a> {
-    foreign_keys: &'a ForeignKeys,
-    notify: &'a (dyn Fn(Notice) + Sync),
-}
+type Notify<'a> = &'a (dyn Fn(Notice) + Sync);
 
-/// The keys whose foreign holders we wait for.
-#[derive(Default)]
-pub(super) struct ForeignKeys {
-    keys: Mutex<HashSet<Key>>,
-    listeners: Mutex<Vec<UnboundedSender<Key>>>,
-}
-
-impl ForeignKeys {
-    pub fn set(&self, key: &Key, following: bool) {
-        let mut keys = self.keys.lock();
-        if following {
-            keys.insert(key.clone());
-        } else if keys.remove(key) && keys.is_empty() {
-            keys.shrink_to_fit();
-        }
-        for listener in &*self.listeners.lock() {
-            let _ = listener.send(key.clone());
-        }
-    }
-
-    /// The keys that are added or removed from now on.
-    fn changes(&self) -> UnboundedReceiver<Key> {
-        let (listener, changes) = mpsc::unbounded_channel();
-        let mut listeners = self.listeners.lock();
-        listeners.retain(|listener| !listener.is_closed());
-        listeners.push(listener);
-        changes
-    }
-}
-
-pub(super) async fn listen(
-    store: &StoreState,
-    foreign_keys: &ForeignKeys,
-    notify: &(dyn Fn(Notice) + Sync),
-) {
-    let shared = Shared {
-        foreign_keys,
-        notify,
-    };
+pub(super) async fn listen(store: &StoreState, notify: Notify<'_>) {
     loop {
         let primaries = store.primaries();
         let demoted = async {
@@ -78,7 +33,7 @@ pub(super) async fn listen(
             sleep(FIRST_REDIAL).await;
         };
         tokio::select! {
-            () = listen_to_all(store, &primaries, shared) => {}
+            () = listen_to_all(store, &primaries, notify) => {}
             () = store.primaries_change(&primaries) => {}
             () = demoted => {}
         }
@@ -87,14 +42,14 @@ pub(super) async fn listen(
 
 /// A cluster carries our own notices to every node, so we subscribe to them on only one, the home.
 /// If the home fails, the next primary becomes the home.
-async fn listen_to_all(store: &StoreState, primaries: &[Arc<Primary>], shared: Shared<'_>) {
+async fn listen_to_all(store: &StoreState, primaries: &[Arc<Primary>], notify: Notify<'_>) {
     let mut backoffs: Vec<_> = (primaries.iter().map(|_| Backoff::up_to(REDIAL))).collect();
     for home in (0..primaries.len()).cycle() {
         let nodes = primaries.iter().zip(&mut backoffs).enumerate();
         let subscribers = nodes.map(|(index, (primary, backoff))| {
             Box::pin(async move {
                 loop {
-                    listen_to(store, primary, index == home, backoff, shared).await;
+                    listen_to(store, primary, index == home, backoff, notify).await;
                     if index == home {
                         return;
                     }
@@ -111,7 +66,7 @@ async fn listen_to(
     primary: &Primary,
     is_home: bool,
     backoff: &mut Backoff,
-    shared: Shared<'_>,
+    notify: Notify<'_>,
 ) {
     backoff.wait().await;
     let dial = |is_repeat| {
@@ -126,7 +81,7 @@ async fn listen_to(
         let mut listener = Listener {
             store,
             primary,
-            shared,
+            notify,
             subscriber,
             is_home,
             is_subscribed: false,
@@ -144,7 +99,7 @@ async fn listen_to(
 struct Listener<'a> {
     store: &'a StoreState,
     primary: &'a Primary,
-    shared: Shared<'a>,
+    notify: Notify<'a>,
     subscriber: Subscriber,
     is_home: bool,
     /// Whether the server has answered the subscription to our own notices, if only to refuse it.
@@ -158,10 +113,10 @@ impl Listener<'_> {
     async fn run(&mut self) -> Result<Subscriber, StoreError> {
         let own_channel = wire::notice_channel(&self.store.identity);
         self.subscriber.queue(cmd("SUBSCRIBE").arg(&own_channel));
-        let mut changes = self.shared.foreign_keys.changes();
+        let mut changes = self.store.foreign_keys.changes();
         let mut routes = self.store.routes.subscribe();
         let (endpoint, server) = (&self.primary.endpoint, self.subscriber.server.clone());
-        let mut superseded = pin!(endpoint.has_left(&server));
+        let mut superseded = pin!(server.superseded.cancelled());
         let mut replacement = Box::pin(Fuse::terminated());
         loop {
             tokio::select! {
@@ -203,7 +158,7 @@ impl Listener<'_> {
             self.subscriber.queue(cmd("UNSUBSCRIBE").arg(own_channel));
         }
         self.is_subscribed = true;
-        (self.shared.notify)(Notice::Reconnected);
+        (self.notify)(Notice::Reconnected);
         self.sync_all();
         Ok(())
     }
@@ -214,7 +169,7 @@ impl Listener<'_> {
     fn may_grant(&self, key: &str) -> bool {
         let keys_primary = self.store.routes.borrow().primary_for(key).clone();
         let keys_primary = self.store.primary(&keys_primary);
-        !self.subscriber.server.is_superseded()
+        !self.subscriber.server.superseded.is_cancelled()
             && self.store.is_primary(self.primary.endpoint.address())
             && keys_primary.links.can_keep_holds()
             && !keys_primary.endpoint.server().grace.is_running()
@@ -238,18 +193,18 @@ impl Listener<'_> {
             // Waiters poll where a channel is forbidden.
             Heard::Error(_) | Heard::Silence | Heard::Other => None,
         };
-        notice.into_iter().for_each(self.shared.notify);
+        notice.into_iter().for_each(self.notify);
     }
 
     fn sync_all(&mut self) {
         let mut keys: Vec<_> = self.followed.values().cloned().collect();
-        keys.extend(self.shared.foreign_keys.keys.lock().iter().cloned());
+        keys.extend(self.store.foreign_keys.keys.lock().iter().cloned());
         keys.into_iter().for_each(|key| self.sync(key));
     }
 
     fn sync(&mut self, key: Key) {
         let channel = wire::redisson_channel(&key);
-        let wanted = self.shared.foreign_keys.keys.lock().contains(&key)
+        let wanted = self.store.foreign_keys.keys.lock().contains(&key)
             && self.store.routes.borrow().primary_for(&channel) == self.primary.endpoint.address();
         let (plain, sharded) = match (wanted, self.followed.get(channel.as_bytes())) {
             (true, None) => {

@@ -8,6 +8,7 @@ mod config;
 mod connection;
 #[cfg(feature = "cli")]
 mod diagnosis;
+mod foreign;
 mod listen;
 mod nodes;
 mod primary;
@@ -25,7 +26,6 @@ use async_trait::async_trait;
 pub(super) use self::config::url::is_url;
 use self::config::url::{Address, Topology, Url};
 use self::connection::dial::Dialer;
-use self::listen::ForeignKeys;
 use self::session::RedisSession;
 use self::state::StoreState;
 use self::topology::cluster;
@@ -37,7 +37,6 @@ use super::{Identity, Key, Lane, Notice, Session, Settings, Store, StoreError};
 pub(crate) struct RedisStore {
     state: Arc<StoreState>,
     discovery: Arc<Discovery>,
-    foreign_keys: ForeignKeys,
 }
 
 impl RedisStore {
@@ -73,7 +72,6 @@ impl RedisStore {
         Ok(Arc::new(Self {
             state: Arc::new(StoreState::new(&settings, identity, dialer, url.addresses)),
             discovery: Arc::new(Discovery::new(sentinels, url_names_cluster)),
-            foreign_keys: ForeignKeys::default(),
         }))
     }
 }
@@ -107,12 +105,15 @@ impl Store for RedisStore {
                 None => {}
             }
         };
-        let listen = listen::listen(state, &self.foreign_keys, notify);
-        tokio::join!(follow, state.tend_primaries(), listen);
+        tokio::join!(
+            follow,
+            state.tend_primaries(),
+            listen::listen(state, notify)
+        );
     }
 
     fn follow_foreign(&self, key: &Key, following: bool) {
-        self.foreign_keys.set(key, following);
+        self.state.foreign_keys.set(key, following);
     }
 
     #[cfg(feature = "cli")]

@@ -38,23 +38,16 @@ impl Nodes {
     }
 
     pub fn for_key(&self, key: &str) -> Arc<Node> {
-        if let Some(node) = self.find(self.store.routes.borrow().primary_for(key)) {
-            return node;
-        }
         let address = self.store.routes.borrow().primary_for(key).clone();
         self.at(&address)
     }
 
     pub fn at(&self, address: &Address) -> Arc<Node> {
-        self.find(address).unwrap_or_else(|| self.add(address))
-    }
-
-    fn find(&self, address: &Address) -> Option<Arc<Node>> {
-        let known = self.known.lock();
-        known.iter().find(|node| node.is_at(address)).cloned()
-    }
-
-    fn add(&self, address: &Address) -> Arc<Node> {
+        let mut known = self.known.lock();
+        known.retain(|node| !node.primary.endpoint.is_abandoned());
+        if let Some(node) = known.iter().find(|node| node.address() == address) {
+            return node.clone();
+        }
         let primary = self.store.primary(address);
         let (endpoint, task) = (&primary.endpoint, &self.task);
         let node = Arc::new(Node {
@@ -62,8 +55,6 @@ impl Nodes {
             pool: Pool::new(endpoint.clone(), task.clone()),
             primary,
         });
-        let mut known = self.known.lock();
-        known.retain(|node| !node.primary.endpoint.is_abandoned() && !node.is_at(address));
         known.push(node.clone());
         node
     }
@@ -72,9 +63,5 @@ impl Nodes {
 impl Node {
     pub fn address(&self) -> &Address {
         self.primary.endpoint.address()
-    }
-
-    fn is_at(&self, address: &Address) -> bool {
-        self.address() == address && !self.primary.endpoint.is_abandoned()
     }
 }

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::sleep;
 
 use super::connection::endpoint::{Endpoint, Target};
 use super::topology::placement;
@@ -15,8 +14,6 @@ use crate::store::{ErrorKind, Key};
 /// The longest pause between tries that no request waits for. The subscriber redials sooner, and
 /// tells holders of a new server.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// How long a test of where the server keeps keys stays fresh.
-const PLACEMENT_LASTS: Duration = Duration::from_secs(20);
 
 pub(super) struct Primary {
     pub endpoint: Arc<Endpoint>,
@@ -43,7 +40,7 @@ impl Primary {
             return false;
         }
         let server = self.endpoint.server();
-        if server.facts.take_wish_for_test() {
+        if server.facts.wants_test() {
             *self.placement_wanted_by.lock() = Some(key.clone());
             self.placement_wanted.notify_one();
         }
@@ -53,17 +50,9 @@ impl Primary {
     /// Runs on the watchdog's thread for as long as this is a primary. On a cluster every primary's
     /// links stay open, since a held key can move to any of them with its slot.
     pub async fn tend(&self, probe_stem: &str, prefix: &str) {
-        let age_placement = async {
-            loop {
-                sleep(PLACEMENT_LASTS).await;
-                self.endpoint.server().facts.age();
-            }
-        };
-        let test_placement = self.test_placement(probe_stem, prefix);
         tokio::join!(
             self.links.tend(LONGEST_PAUSE),
-            age_placement,
-            test_placement
+            self.test_placement(probe_stem, prefix)
         );
     }
 
@@ -71,6 +60,9 @@ impl Primary {
         let (link, mut backoff) = (&self.links.cleanup, Backoff::up_to(LONGEST_PAUSE));
         loop {
             self.placement_wanted.notified().await;
+            if !self.endpoint.server().facts.wants_test() {
+                continue;
+            }
             backoff.wait().await;
             let mut tested = placement::test(link, probe_stem).await;
             let key = self.placement_wanted_by.lock().take();
@@ -80,7 +72,7 @@ impl Primary {
                 tested = placement::test(link, &stem_like(&key, prefix)).await;
             }
             match tested {
-                Err(fault) if fault.is_transient() => self.endpoint.server().facts.want_new_test(),
+                Err(fault) if fault.is_transient() => {}
                 Err(_) => self.endpoint.server().facts.set_keeps_keys_together(false),
                 Ok(_) => backoff.succeeded(),
             }

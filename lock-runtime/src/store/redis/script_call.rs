@@ -125,28 +125,23 @@ impl<'a> ScriptCall<'a> {
             let fault = StoreError::transient("every connection is waiting for the replicas");
             return Outcome::Failed(fault.unsent());
         };
-        self.send_on(&loan.link, respond).await
+        self.send_on(&loan, respond).await
     }
 
     async fn send_on(&mut self, link: &Link, respond: Respond<'_>) -> Outcome {
-        let is_acquire = |request: &Request| matches!(request.op, Op::Acquire { .. });
-        let (route, may_grant) = (&self.node.route, self.requests.iter().any(is_acquire));
+        let may_grant = self.requests.iter().any(|it| it.op.is_acquire());
+        let route = &self.node.route;
         let connection = match route.connection(link, may_grant, self.deadline).await {
             Ok(connection) => connection,
             Err(fault) => return Outcome::Failed(fault),
         };
-        let grace = connection.server.grace;
-        if let Some(fault) = self
-            .requests
-            .iter()
-            .find_map(|it| grace.check(&it.op).err())
-        {
+        if may_grant && let Err(fault) = connection.server.grace.check() {
             let fault = if self.repeated {
                 fault.perhaps_sent()
             } else {
                 fault
             };
-            let acquires = self.requests.extract_if(.., |request| is_acquire(request));
+            let acquires = self.requests.extract_if(.., |it| it.op.is_acquire());
             respond(
                 acquires
                     .map(|request| (request, Err(fault.clone())))
@@ -157,9 +152,9 @@ impl<'a> ScriptCall<'a> {
             }
         }
         // The address may have moved to a proxy since the batch was put together.
-        if !connection.server.facts.keeps_keys_together()
+        if self.has_several_keys()
             && !self.store().is_cluster()
-            && self.has_several_keys()
+            && !connection.server.facts.keeps_keys_together()
         {
             return Outcome::Split;
         }
@@ -335,7 +330,8 @@ impl<'a> ScriptCall<'a> {
     }
 
     fn still_primary(&self, connection: &Connection) -> Result<(), StoreError> {
-        if connection.server.is_superseded() || self.store().has_left(self.node.address()) {
+        if connection.server.superseded.is_cancelled() || self.store().has_left(self.node.address())
+        {
             return Err(StoreError::superseded());
         }
         Ok(())

@@ -9,6 +9,7 @@ use tokio::sync::{Notify, watch};
 use super::config::url::Address;
 use super::connection::dial::Dialer;
 use super::connection::endpoint::Endpoint;
+use super::foreign::ForeignKeys;
 use super::primary::Primary;
 use super::script::wire;
 use super::topology::routes::Routes;
@@ -36,6 +37,7 @@ pub(crate) struct StoreState {
     pub routes_in_doubt: Notify,
     /// A server that was taken for a primary refused a write.
     pub demoted: Notify,
+    pub foreign_keys: ForeignKeys,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,6 +68,7 @@ impl StoreState {
             watchdog: Watchdog::default(),
             routes_in_doubt: Notify::new(),
             demoted: Notify::new(),
+            foreign_keys: ForeignKeys::default(),
         }
     }
 

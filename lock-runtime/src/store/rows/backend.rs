@@ -16,7 +16,7 @@ use super::format::OwnerId;
 use crate::store::record::Micros;
 use crate::store::{ClientId, Key, Notice, StoreError};
 
-/// The most keys in one call of [`Rows::read`] or [`Rows::write`].
+/// The most keys in one read or write.
 pub(crate) const MOST_KEYS: usize = 128;
 
 #[async_trait]

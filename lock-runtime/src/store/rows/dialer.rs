@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::{Instant, timeout_at};
 
@@ -78,27 +79,31 @@ impl Dial for Dialer {
 }
 
 impl Connection {
-    /// Awaits a call of its rows for the request timeout. The connection is suspect after
-    /// `patience`. After the timeout it is closed, since later statements would wait behind this one.
+    /// Awaits a call of its rows for the request timeout.
     pub(super) async fn call<T>(
         &self,
+        call: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
+        (self.call_by(Instant::now() + self.endpoint.pace.timeout, None, call)).await
+    }
+
+    /// The connection is suspect after a silence of `patience`. If the call stalls until `deadline`
+    /// it is closed, since every later statement would wait behind this one.
+    pub(super) async fn call_by<T>(
+        &self,
+        deadline: Instant,
         patience: Option<Duration>,
         call: impl Future<Output = Result<T, StoreError>>,
     ) -> Result<T, StoreError> {
-        let (timeout, mut is_usable) = (self.endpoint.pace.timeout, false);
-        let call = async {
-            let outcome = call.await;
-            self.pulse.heard();
-            is_usable = !outcome.as_ref().is_err_and(StoreError::is_disconnection);
-            outcome
-        };
-        let (patience, deadline) = (patience.unwrap_or(timeout), Instant::now() + timeout);
-        let outcome = self.await_reply(call, patience, deadline, || ()).await;
-        if !is_usable {
-            self.close();
+        let (timeout, sent) = (self.endpoint.pace.timeout, Instant::now());
+        let call = call.inspect(|_| self.pulse.heard());
+        let outcome = (self.await_reply(call, patience.unwrap_or(timeout), deadline, || ())).await;
+        let has_stalled = deadline > sent + timeout / 2 && Instant::now() >= deadline;
+        if (outcome.as_ref()).is_err_and(|fault| fault.is_disconnection() || has_stalled) {
+            self.ended.cancel();
         }
         match outcome {
-            Ok(_) if self.server.is_superseded() => Err(StoreError::superseded()),
+            Ok(_) if self.server.superseded.is_cancelled() => Err(StoreError::superseded()),
             outcome => outcome,
         }
     }

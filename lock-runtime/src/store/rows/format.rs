@@ -9,8 +9,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::Access;
-use crate::store::record::{Entry, Micros, Record, Role, Who};
+use crate::model::{Access, Who};
+use crate::store::record::{Entry, Micros, Record, Role};
 use crate::store::{ClientId, Owner};
 
 /// The layout of a row that this version writes. Rows of any other format are left alone.

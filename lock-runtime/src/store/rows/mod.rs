@@ -6,7 +6,7 @@
 //!                    plan ──▶ Record::apply
 //! ```
 //!
-//! A lane's `session` gathers requests into a `round`, with one `task` for each key. The round reads
+//! A lane's `session` makes one `task` for each key of a batch. A `round` reads
 //! the rows, and `plan` decides what to write and to answer. An `edit` carries the conditions of a
 //! write. If they fail, the task goes into the next round. `format` has the stored entries.
 
@@ -35,7 +35,7 @@ use self::dialer::Dialer;
 pub(crate) use self::edit::Edit;
 use self::polling::Polls;
 use self::session::RowSession;
-use super::link::{Endpoint, Watchdog, WatchdogLinks};
+use super::link::{Endpoint, LaneTask, Route, Watchdog, WatchdogLinks};
 use super::{Identity, Lane, Notice, Session, Store, StoreError};
 use crate::model::timing::REDIAL;
 
@@ -72,7 +72,7 @@ impl RowStore {
     async fn keep_sweeping(&self) {
         let sweep = async || {
             let connection = self.links.cleanup.connection().await?;
-            while connection.call(None, connection.client.sweep()).await? {}
+            while connection.call(connection.client.sweep()).await? {}
             Ok::<_, StoreError>(())
         };
         loop {
@@ -101,11 +101,9 @@ impl Store for RowStore {
 
     fn session(self: Arc<Self>, lane: Lane) -> Arc<dyn Session> {
         self.watchdog.note_session(lane);
-        Arc::new(RowSession::new(
-            lane,
-            self.links.clone(),
-            self.polls.clone(),
-        ))
+        let task = LaneTask::new();
+        let route = Route::new(lane, self.links.clone(), task.clone());
+        Arc::new(RowSession::new(route, task, self.polls.clone()))
     }
 
     async fn listen(&self, notify: &(dyn Fn(Notice) + Sync)) {

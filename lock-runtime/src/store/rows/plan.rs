@@ -8,16 +8,16 @@ use super::backend::{Change, FirstHolder, Row};
 use super::edit::Edit;
 use super::format::{self, Content, FORMAT};
 use crate::store::record::{Micros, Notices, Record};
-use crate::store::{Hint, Identity, Keep, Leaving, Op, Owner, Place, Reply, StoreError};
+use crate::store::{Hint, Identity, Leaving, Op, Owner, Place, Reply, StoreError};
 
 /// Stands for the server's time in a row that is about to be created. Any late time would do.
 const CREATION: Micros = 1 << 50;
 
 /// A release with no owner removes expired entries, and calls in the waiters that may enter.
-pub(super) fn call_in() -> Op {
-    let (owner, leaving) = (Owner::NONE, Leaving::Keeping(Keep::default()));
-    Op::Release { owner, leaving }
-}
+pub(super) static CALL_IN: Op = Op::Release {
+    owner: Owner::NONE,
+    leaving: Leaving::Brief,
+};
 
 #[derive(Debug, Default)]
 pub(super) struct Plan {
@@ -78,7 +78,7 @@ fn without_row(us: &Identity, key: &str, ops: &[&Op]) -> Plan {
                 undated_entry: format::encode_undated(entry),
             })));
         }
-        _ if ops.iter().any(|op| matches!(op, Op::Acquire { .. })) => {
+        _ if ops.iter().any(|op| op.is_acquire()) => {
             (plan.change, plan.replies) = (Some(Change::Create(None)), Vec::new());
         }
         _ => {}

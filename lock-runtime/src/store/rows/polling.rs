@@ -76,11 +76,11 @@ impl Polls {
     async fn poll(&self, link: &Link<Dialer>, page: &[(Key, Vec<Watched>)]) -> Option<()> {
         let (connection, dialer) = (link.open()?, &link.endpoint.target);
         let keys = Vec::from_iter(page.iter().map(|(key, _)| key.clone()));
-        let rows = connection.call(None, connection.client.read(&keys)).await;
+        let rows = connection.call(connection.client.read(&keys)).await;
         for ((key, polled), row) in page.iter().zip(rows.ok()?) {
             // Nothing of this plan is written. It shows who is still there, and who may enter.
             let plan =
-                plan::decide(&dialer.identity, key, &[&plan::call_in()], row).unwrap_or_default();
+                plan::decide(&dialer.identity, key, &[&plan::CALL_IN], row).unwrap_or_default();
             let present = to_watch(&plan.record, dialer.identity.client).into_iter();
             let present = BTreeMap::from_iter(present.map(|it| (it.owner, it)));
             let mut unchanged = Vec::new();

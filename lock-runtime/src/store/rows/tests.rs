@@ -113,7 +113,7 @@ fn a_waiter_that_joins_while_the_holder_leaves_is_kept_and_then_called_in() {
     let release = table.plan(1, &RELEASE);
     table.run(2, &acquire(Write));
     assert_eq!(table.carry_out(&release), Written::OnChangedRow);
-    let Some(Change::Edit(edit)) = table.plan(1, &plan::call_in()).change else {
+    let Some(Change::Edit(edit)) = table.plan(1, &plan::CALL_IN).change else {
         panic!("no one is told");
     };
     assert_eq!(edit.notices, [(ClientId(2), Hint::Admitted(Owner(1)))]);

@@ -77,7 +77,7 @@ async fn lock_and_supervise(locks: &LockManager, args: &RunArgs) -> Result<ExitC
         signal = signals.next() => return Ok(killed_by(signal as i32)),
         guard = args.lock(locks).acquire() => guard?,
     };
-    let status = supervise(args, &guard, &mut signals).await;
+    let status = supervise(args, &guard.held(), &mut signals).await;
     guard.release().await?;
     let status = status?;
     Ok(match status.code() {

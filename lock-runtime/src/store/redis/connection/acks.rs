@@ -1,12 +1,13 @@
 //! Waiting for replicas. `WAIT` counts only the writes of its own connection and blocks all that
 //! follows on it, so an acquire that needs it borrows a connection for itself.
 
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use redis::{Value, cmd};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::Semaphore;
 
 use super::endpoint::Endpoint;
 use super::fault;
@@ -20,14 +21,8 @@ const CONNECTIONS: usize = 32;
 pub(crate) struct Pool {
     endpoint: Arc<Endpoint>,
     task: Arc<LaneTask>,
-    idle: Mutex<Vec<Arc<Link>>>,
+    idle: Mutex<Vec<Link>>,
     room: Semaphore,
-}
-
-pub(crate) struct Loan<'a> {
-    pub link: Arc<Link>,
-    pool: &'a Pool,
-    _room: Option<SemaphorePermit<'a>>,
 }
 
 impl Pool {
@@ -40,25 +35,19 @@ impl Pool {
         }
     }
 
-    pub async fn borrow(&self) -> Loan<'_> {
-        let _room = self.room.acquire().await.ok();
+    /// The link goes back to the pool when it is dropped.
+    pub async fn borrow(&self) -> impl Deref<Target = Link> {
+        let room = self.room.acquire().await.ok();
         let mut idle = self.idle.lock();
         let healthy = idle.iter().rposition(|link| link.healthy().is_some());
         let link = healthy
             .map(|index| idle.remove(index))
             .or_else(|| idle.pop());
-        let new = || {
-            Arc::new(Link::new(
-                self.endpoint.clone(),
-                None,
-                Some(self.task.clone()),
-            ))
-        };
-        Loan {
-            link: link.unwrap_or_else(new),
-            pool: self,
-            _room,
-        }
+        let new = || Link::new(self.endpoint.clone(), None, Some(self.task.clone()));
+        scopeguard::guard(link.unwrap_or_else(new), move |link| {
+            self.idle.lock().push(link);
+            drop(room);
+        })
     }
 
     /// Call it when a connection has gone silent or stale, as the idle ones probably have too.
@@ -66,12 +55,6 @@ impl Pool {
         let idle = self.idle.lock();
         let connections = idle.iter().filter_map(|link| link.healthy());
         connections.for_each(|connection| connection.pulse.suspect());
-    }
-}
-
-impl Drop for Loan<'_> {
-    fn drop(&mut self) {
-        self.pool.idle.lock().push(self.link.clone());
     }
 }
 

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::dial::{Dialer, History};
@@ -85,45 +87,30 @@ impl Endpoint {
     }
 }
 
-/// Whether different keys may share a script call on a server. `topology/placement` tests that.
+/// Whether different keys may share a script call on a server, and when `topology/placement` last
+/// tested that. A proxy can be given more servers, so a result is trusted only for a while.
 #[derive(Default)]
-pub(crate) struct Batching {
-    keeps_keys_together: AtomicBool,
-    /// Unless this is set, the next batch asks for a new test.
-    is_fresh: AtomicBool,
-}
+pub(crate) struct Batching(Mutex<Option<(bool, Instant)>>);
 
 impl Batching {
+    /// A batch asks for a new test after this long. The old result lasts as long again.
+    const FRESH_FOR: Duration = Duration::from_secs(20);
+
     pub fn keeps_keys_together(&self) -> bool {
-        self.keeps_keys_together.load(Ordering::Relaxed)
+        let is_valid = |tested: Instant| tested.elapsed() < Self::FRESH_FOR * 2;
+        (self.0.lock()).is_some_and(|(together, tested)| together && is_valid(tested))
+    }
+
+    pub fn wants_test(&self) -> bool {
+        (self.0.lock()).is_none_or(|(_, tested)| tested.elapsed() >= Self::FRESH_FOR)
     }
 
     pub fn set_keeps_keys_together(&self, together: bool) {
-        self.keeps_keys_together.store(together, Ordering::Relaxed);
-        self.is_fresh.store(true, Ordering::Relaxed);
+        *self.0.lock() = Some((together, Instant::now()));
     }
 
-    pub fn want_new_test(&self) {
-        self.is_fresh.store(false, Ordering::Relaxed);
-    }
-
-    /// Called at intervals, since a proxy can be given more servers. The last result stays in force
-    /// while batches keep asking for new tests, but not after a whole interval with no batch.
-    pub fn age(&self) {
-        if !self.is_fresh.swap(false, Ordering::Relaxed) {
-            self.forget();
-        }
-    }
-
-    /// Gives each key a call of its own until a new test.
     pub(super) fn forget(&self) {
-        self.keeps_keys_together.store(false, Ordering::Relaxed);
-        self.want_new_test();
-    }
-
-    /// Returns the flag that asks for a new test, and clears it.
-    pub fn take_wish_for_test(&self) -> bool {
-        !self.is_fresh.swap(true, Ordering::Relaxed)
+        *self.0.lock() = None;
     }
 }
 
@@ -131,16 +118,15 @@ impl Batching {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_placement_counts_only_while_it_is_tested_again() {
+    #[tokio::test(start_paused = true)]
+    async fn a_placement_counts_only_while_it_is_tested_again() {
         let server = Batching::default();
         for _ in 0..3 {
             server.set_keeps_keys_together(true);
-            server.age();
+            tokio::time::advance(Batching::FRESH_FOR).await;
             assert!(server.keeps_keys_together());
         }
-        server.age();
-        assert!(!server.keeps_keys_together());
-        assert!(server.take_wish_for_test());
+        tokio::time::advance(Batching::FRESH_FOR).await;
+        assert!(!server.keeps_keys_together() && server.wants_test());
     }
 }

@@ -1,10 +1,7 @@
 //! Commands on a connection that carries many at once.
 
-use std::io;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
@@ -12,13 +9,12 @@ use redis::{
     AsyncConnectionConfig, Cmd, FromRedisValue, Pipeline, RedisConnectionInfo, RedisError, Value,
     cmd,
 };
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
+use tokio_util::io::InspectReader;
 
 use super::dial::Dialer;
 use super::endpoint::{Batching, Endpoint, Server, Target};
 use super::fault;
-use super::greeting::Stream;
 use crate::store::link::{self, Dial, Dialled, Pulse};
 use crate::store::redis::config::url::Address;
 use crate::store::{Lane, StoreError};
@@ -42,7 +38,13 @@ impl Dial for Target {
         pulse: &Arc<Pulse>,
     ) -> Result<Dialled<Self>, StoreError> {
         let (stream, server) = endpoint.open_stream().await?;
-        let stream = Listened(stream, pulse.clone());
+        // Every read shows that the server is there, even of a reply that no one awaits now.
+        let pulse = pulse.clone();
+        let stream = InspectReader::new(stream, move |bytes| {
+            if !bytes.is_empty() {
+                pulse.heard();
+            }
+        });
         let no_handshake = RedisConnectionInfo::default().set_skip_set_lib_name();
         let config = AsyncConnectionConfig::new().set_response_timeout(None);
         let (commands, traffic) =
@@ -138,41 +140,5 @@ impl Link {
         let reply = connection.in_time(connection.send(command)).await?;
         T::from_redis_value(fault::unless_error(reply, self.address())?)
             .map_err(|_| fault::unexpected(self.address(), "a query"))
-    }
-}
-
-/// A stream that tells its pulse of every read, which includes replies that no one awaits now.
-struct Listened(Box<dyn Stream>, Arc<Pulse>);
-
-impl AsyncRead for Listened {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let before = buffer.filled().len();
-        let read = Pin::new(&mut self.0).poll_read(cx, buffer);
-        if buffer.filled().len() > before {
-            self.1.heard();
-        }
-        read
-    }
-}
-
-impl AsyncWrite for Listened {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(cx, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
     }
 }

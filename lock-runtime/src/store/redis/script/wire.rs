@@ -1,11 +1,11 @@
 //! Requests, replies and notices as the script reads and writes them.
 
 use std::fmt::{self, Write as _};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use redis::{Cmd, Value};
 
-use crate::model::{Access, Holder, LockInfo, Process, Standing};
+use crate::model::{Access, Holder, LockInfo, Process, Standing, Who};
 use crate::store::{
     Blocked, Claim, Forced, HandOver, Hint, Identity, InLine, Leaving, Notice, Op, Owner, Place,
     Reply, Request,
@@ -269,17 +269,18 @@ fn parse_entry(entry: &str) -> Option<Holder> {
     };
     // Beyond 2^53 the time is no token of ours, and could not be printed as a date.
     let since = since.parse().ok().filter(|micros| *micros < 1 << 53)?;
-    let since = SystemTime::UNIX_EPOCH + Duration::from_micros(since);
     let (function, note) = match rest.split_once(NOTE) {
         Some((function, note)) => (function, Some(note.into())),
         None => (rest, None),
     };
     let (function, trailer) = function.split_once(TRAILER).unwrap_or((function, ""));
     Some(Holder::ours(Process {
-        host: host.to_owned(),
-        pid: pid.parse().ok()?,
-        function: function.to_owned(),
-        note,
+        who: Who {
+            host: host.to_owned(),
+            pid: pid.parse().ok()?,
+            function: function.to_owned(),
+            note,
+        },
         access,
         since,
         standing: match role {

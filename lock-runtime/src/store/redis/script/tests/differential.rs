@@ -41,12 +41,15 @@ fn the_script_follows_the_rules() {
     let wanted = [
         "called",
         "handed",
+        "handed by a shortcut",
+        "handed by the index",
         "lingered",
         "paged",
         "paused",
         "permits differ",
         "stepped back",
         "unlisted",
+        "waited by a shortcut",
     ];
     assert!(wanted.iter().all(|it| seen.contains_key(it)), "{seen:?}");
 }
@@ -128,11 +131,18 @@ impl Trial {
         let listens = |client: ClientId| Some(client.0 % 16) != self.stage.deaf;
         let (reply, notices) = (self.record).apply(&identity, "k", &op, self.stage.now, &listens);
         self.stage.is_awaited = self.record.neighbours == Neighbours::Waiting;
-        let (script_reply, script_notices) = self.stage.run(&identity, &op);
+        let batches: [&[_]; 3] = [&["k"], &["k", "neighbour"], &["neighbour", "k"]];
+        let keys = batches[self.random.usize(..3)];
+        let (mut script_replies, script_notices) = self.stage.run_batch(&identity, &op, keys);
+        let script_reply = script_replies.remove(usize::from(keys[0] != "k"));
         let hash = self.stage.hash();
         self.is_crowd |= hash.contains_key("lr1:index");
         let context = format!("at {}, {op:?} of {index} left {hash:#?}", self.stage.now);
         self.compare_replies(&reply, &script_reply, &context);
+        for neighbours in &script_replies {
+            let (free, _) = Record::default().apply(&identity, "", &op, self.stage.now, &|_| true);
+            self.compare_replies(&free, neighbours, &context);
+        }
         self.compare_notices(&op, &notices, &script_notices, &context);
         self.compare_entries(&reply, &hash, &context);
 
@@ -140,6 +150,14 @@ impl Trial {
             self.actors[index].place = blocked.place;
         }
         let has = |wanted: fn(&Hint) -> bool| notices.iter().any(|(_, hint)| wanted(hint));
+        let by_shortcut = !self.stage.was_general;
+        see(
+            "waited by a shortcut",
+            by_shortcut && matches!(reply, Reply::Blocked(_)),
+        );
+        let kind = ["handed by a shortcut", "handed by the index"]
+            [usize::from(hash.contains_key("lr1:index"))];
+        see(kind, by_shortcut && !notices.is_empty());
         see("called", has(|hint| matches!(hint, Hint::Admitted(_))));
         see("handed", has(|hint| matches!(hint, Hint::Granted { .. })));
         see("lingered", self.record.entries().any(|it| it.lingers));

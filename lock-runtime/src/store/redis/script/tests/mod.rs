@@ -23,7 +23,7 @@ use crate::store::{
 const STAGING: &str = r"
 local deaf = table.remove(ARGV)
 local waiting, ends, now = table.remove(ARGV) + 0, table.remove(ARGV) + 0, table.remove(ARGV) + 0
-local published, work, server = {}, 0, redis
+local published, work, server, general = {}, 0, redis, 0
 local function staged(run)
   return function(name, ...)
     local first, second = ...
@@ -31,7 +31,7 @@ local function staged(run)
       return { string.format('%d', now / 1000000), string.format('%d', now % 1000000) }
     elseif name == 'PEXPIRE' then
       local exists = server.call('EXISTS', first)
-      if exists == 1 then ends = now + second * 1000 end
+      if exists == 1 and first == 'k' then ends = now + second * 1000 end
       return exists
     elseif name == 'PTTL' then
       return server.call('EXISTS', first) == 0 and -2 or math.ceil((ends - now) / 1000)
@@ -52,7 +52,8 @@ local function script()
 SCRIPT
 end
 local replies = script()
-return { replies[1], published, ends, work }
+server.call('DEL', 'neighbour')
+return { replies, published, ends, work, general }
 ";
 
 /// One key.
@@ -67,11 +68,17 @@ struct Stage {
     deaf: Option<u128>,
     /// The bytes that the script has read and written so far, and 100 for each command.
     work: u64,
+    /// Whether the last call needed more than main.lua and the shortcuts.
+    was_general: bool,
 }
 
 impl Stage {
     fn new(redis: &Redis) -> Self {
-        let script = STAGING.replace("SCRIPT", wire::SCRIPT);
+        let script = wire::SCRIPT.replace(
+            "or define_operations()",
+            "or define_operations() general = 1",
+        );
+        let script = STAGING.replace("SCRIPT", &script);
         let mut stage = Self {
             connection: redis.connect().unwrap(),
             script_hash: redis.query(&["SCRIPT", "LOAD", &script]),
@@ -80,25 +87,33 @@ impl Stage {
             is_awaited: false,
             deaf: None,
             work: 0,
+            was_general: false,
         };
         stage.delete_key();
         stage
     }
 
     fn run(&mut self, who: &Identity, op: &Op) -> (Reply, Notices) {
-        let request = Request {
-            key: "k".into(),
+        let (mut replies, notices) = self.run_batch(who, op, &["k"]);
+        (replies.remove(0), notices)
+    }
+
+    /// Does `op` on each of `keys`, in one call. The key "neighbour" is always free.
+    fn run_batch(&mut self, who: &Identity, op: &Op, keys: &[&str]) -> (Vec<Reply>, Notices) {
+        let requests = Vec::from_iter(keys.iter().map(|&key| Request {
+            key: key.into(),
             op: op.clone(),
             sent: Moment::now(),
             patience: None,
-        };
+        }));
         let mut command = cmd("EVALSHA");
         command.arg(&self.script_hash);
-        wire::encode(&mut command, who, false, std::slice::from_ref(&request));
+        wire::encode(&mut command, who, false, &requests);
         command.arg((self.now, self.key_ends, u8::from(self.is_awaited)));
         command.arg(self.deaf.map_or_else(String::new, |it| format!("{it:x}")));
-        let (reply, published, work): (Value, Vec<Vec<String>>, u64);
-        (reply, published, self.key_ends, work) = command.query(&mut self.connection).unwrap();
+        let (replies, published, work): (Vec<Value>, Vec<Vec<String>>, u64);
+        (replies, published, self.key_ends, work, self.was_general) =
+            command.query(&mut self.connection).unwrap();
         self.work += work;
 
         let notices = published.iter().filter_map(|message| {
@@ -108,7 +123,11 @@ impl Stage {
                 _ => panic!("{message:?}"),
             }
         });
-        (wire::decode(&request, reply).unwrap(), notices.collect())
+        let decode = |(request, reply)| wire::decode(request, reply).unwrap();
+        (
+            requests.iter().zip(replies).map(decode).collect(),
+            notices.collect(),
+        )
     }
 
     fn hash(&mut self) -> HashMap<String, String> {
