@@ -1,7 +1,7 @@
 //! The times and counts of the protocol, and how they depend on each other.
 //!
 //! Redis's `timing.lua` repeats some of them, and a test keeps the two equal. Processes of
-//! different releases share a line, so `HEARTBEAT` and `WAITER_LIFE` are part of the stored
+//! different versions share a line, so `HEARTBEAT` and `WAITER_LIFE` are part of the stored
 //! format.
 
 use std::time::Duration;

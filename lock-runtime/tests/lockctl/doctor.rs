@@ -51,7 +51,7 @@ fn each_risk_comes_with_advice() {
     let far_away = Proxy::to(redis.port());
     far_away.delay_replies(Duration::from_millis(15));
     let report = ask(&far_away.url(), &["doctor"]).success();
-    finds(&report, "latency", "warn", "Move Redis nearer");
+    finds(&report, "latency", "warn", "Move the server nearer");
     finds(&report, "eviction", "warn", "evicts held locks");
     finds(&report, "persistence", "warn", "appendonly yes");
     finds(&report, "replicas", "warn", "replica_acks");

@@ -159,3 +159,33 @@ async fn a_url_with_two_hosts_finds_the_primary_and_keeps_its_hold_through_a_fai
     assert!(guard.is_held());
     guard.release().await.unwrap();
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_grant_that_loses_its_race_waits_for_no_standby() {
+    let postgres = Postgres::start();
+    let locks = patient(&postgres.url()).await;
+    let now = micros(&postgres);
+    let [expired, renewed] =
+        [ms(0), LONG * 10].map(|life| foreign_holder(1, r#""write""#, now, life));
+    insert_row(&postgres, "k", now, &expired);
+    let other_writer = postgres.session();
+    other_writer.send_line(
+        "SET synchronous_commit = local; BEGIN; SELECT 'locked' FROM lock_records FOR UPDATE;",
+    );
+    other_writer.expect_line("locked");
+    reconfigure(&postgres, "synchronous_standby_names", "absent");
+    tokio::spawn(locks.lock("probe").acquire());
+    let stuck = "pg_stat_activity WHERE wait_event = 'SyncRep'";
+    eventually("commits wait", async || count(&postgres, stuck) > 0).await;
+
+    let acquire = tokio::spawn(patient(&postgres.url()).await.lock("k").acquire());
+    let waits_for_row = "pg_locks WHERE NOT granted AND locktype = 'transactionid'";
+    eventually("the grant waits", async || {
+        count(&postgres, waits_for_row) > 0
+    })
+    .await;
+    other_writer.send_line(&format!(
+        "UPDATE lock_records SET entries = ARRAY[{renewed}] WHERE key = 'k'; COMMIT;"
+    ));
+    assert!(acquire.await.unwrap().unwrap_err().is_busy());
+}

@@ -99,3 +99,130 @@ async fn a_lone_holders_release_keeps_a_reader_that_has_just_come() {
     outrun(&postgres, guard.release(), &grant).await.unwrap();
     assert_busy(locks.lock("k")).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_reader_enters_beside_a_reader_that_has_just_come_but_not_beside_a_writer() {
+    let postgres = Postgres::start();
+    let locks = patient(&postgres.url()).await;
+    let now = micros(&postgres);
+    let reader = foreign_holder(1, r#""read""#, now, LONG * 10);
+    // Far ahead of the clock, so that a token shows which read it came from.
+    let last_token = now + 3_600_000_000;
+    for (access, token) in [(r#""read""#, Some(last_token + 1)), (r#""write""#, None)] {
+        postgres.query("DELETE FROM lock_records");
+        insert_row(&postgres, "k", last_token, &reader);
+        let rival = foreign_holder(2, access, now, LONG * 10);
+        let grant = format!("entries = ARRAY[{rival}], version = 2, last_token = last_token + 5");
+        let acquire = locks.lock("k").mode(Mode::Read).acquire();
+        let guard = outrun(&postgres, acquire, &grant).await.ok();
+        assert_eq!(guard.as_ref().map(|it| it.fencing_token()), token);
+        if let Some(guard) = guard {
+            // A writer of an earlier version must see that someone has entered.
+            let stored = postgres.query("SELECT last_token FROM lock_records WHERE version <> 2");
+            assert_eq!(stored, (last_token + 6).to_string());
+            guard.release().await.unwrap();
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_writers_token_is_greater_than_that_of_a_hold_that_came_and_went_after_its_read() {
+    let postgres = Postgres::start();
+    let locks = patient(&postgres.url()).await;
+    let now = micros(&postgres);
+    insert_row(
+        &postgres,
+        "k",
+        now,
+        &foreign_holder(1, r#""write""#, now, ms(0)),
+    );
+    let later = now + 3_600_000_000;
+    let hold = format!("last_token = {later}, version = 2");
+    let guard = outrun(&postgres, locks.lock("k").acquire(), &hold).await;
+    assert!(guard.unwrap().fencing_token() > later);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_release_calls_in_a_waiter_that_joined_after_its_read() {
+    let postgres = Postgres::start();
+    let locks = patient(&postgres.url()).await;
+    let now = micros(&postgres);
+    insert_row(
+        &postgres,
+        "k",
+        now,
+        &foreign_holder(1, r#""read""#, now, LONG * 10),
+    );
+    let guard = locks.lock("k").mode(Mode::Read).acquire().await.unwrap();
+    let listener = postgres.session();
+    listener.send_line(&format!("LISTEN lock_{:032x}; SELECT 'listening';", 0xab));
+    listener.expect_line("listening");
+
+    // The other reader leaves, and a writer joins the line.
+    let waiter =
+        foreign_holder(2, r#""write""#, now, LONG * 10).replace(r#"{"holder":0}"#, r#""waiter""#);
+    let ours = "SELECT entry FROM unnest(entries) AS entry WHERE entry NOT LIKE '%elsewhere%'";
+    let change = format!("entries = ARRAY({ours}) || ARRAY[{waiter}], version = 2");
+    outrun(&postgres, guard.release(), &change).await.unwrap();
+    listener.send_line(r"SELECT \watch 0.05");
+    let notice = listener.expect_line("Asynchronous notification");
+    assert!(notice.contains("=k admitted 2"), "{notice}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_release_deletes_the_row_if_the_other_reader_left_after_its_read() {
+    let postgres = Postgres::start();
+    let locks = patient(&postgres.url()).await;
+    let now = micros(&postgres);
+    let reader = foreign_holder(1, r#""read""#, now, LONG * 10);
+    insert_row(&postgres, "k", now, &reader);
+    let guard = locks.lock("k").mode(Mode::Read).acquire().await.unwrap();
+    let leaves = format!("entries = array_remove(entries, {reader}), version = 2");
+    outrun(&postgres, guard.release(), &leaves).await.unwrap();
+    assert_eq!(count(&postgres, "lock_records"), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_reader_is_not_taken_for_alone_beside_one_that_renewed_just_in_time() {
+    let postgres = Postgres::start();
+    let locks = patient(&postgres.url()).await;
+    let now = micros(&postgres);
+    let [expired, renewed] =
+        [ms(0), LONG * 10].map(|life| foreign_holder(1, r#""read""#, now, life));
+    insert_row(&postgres, "k", now, &expired);
+    let (acquire, renewal) = (
+        locks.lock("k").mode(Mode::Read).acquire(),
+        format!("entries = ARRAY[{renewed}]"),
+    );
+    let guard = outrun(&postgres, acquire, &renewal).await.unwrap();
+    guard.release().await.unwrap();
+    assert_busy(locks.lock("k")).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn both_copies_of_a_readers_request_get_one_entry() {
+    let postgres = Postgres::start();
+    let locks = patient(&postgres.url()).await;
+    let now = micros(&postgres);
+    insert_row(
+        &postgres,
+        "k",
+        now,
+        &foreign_holder(1, r#""read""#, now, LONG * 10),
+    );
+    // It holds up only a write that changes the row, so each copy has read before either writes.
+    let other_writer = postgres.session();
+    other_writer.send_line("BEGIN; SELECT 'locked' FROM lock_records FOR UPDATE;");
+    other_writer.expect_line("locked");
+    let reader = spawn_waiter(locks.lock("k").mode(Mode::Read));
+    let both_wait = async || count(&postgres, "pg_locks WHERE NOT granted") >= 2;
+    lock_testkit::eventually("the request is sent again", both_wait).await;
+    other_writer.send_line("COMMIT;");
+    let _guard = reader.await.unwrap();
+    let is_idle = async || count(&postgres, "pg_locks WHERE locktype = 'advisory'") == 0;
+    lock_testkit::eventually("both have ended", is_idle).await;
+    assert_eq!(
+        postgres.query("SELECT cardinality(entries) FROM lock_records"),
+        "2"
+    );
+}

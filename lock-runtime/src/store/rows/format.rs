@@ -211,7 +211,7 @@ fn time(base: Micros, offset: i64) -> Option<Micros> {
 mod tests {
     use super::*;
 
-    /// Entries like these are in people's databases: later releases must go on reading them.
+    /// Entries like these are in people's databases: later versions must go on reading them.
     const FORMAT_1: [&str; 3] = [
         concat!(
             r#"1005 900 {"client":"000000000000000000000000000000ab","owner":7,"#,

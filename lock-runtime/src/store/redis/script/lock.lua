@@ -5,7 +5,7 @@
 --
 -- A small hash is read whole. A larger one has an index, which counts the holders, and pages,
 -- which list the waiters in order. Both are stored as entries that expired long ago, so that a
--- release which knows nothing of them removes them whenever it changes the line. Entries expire
+-- version which knows nothing of them removes them whenever it changes the line. Entries expire
 -- and leave with no change to the pages, so whatever a page names is checked.
 --
 -- In a `lock`:
