@@ -16,7 +16,7 @@ static ARTIFACTS: LazyLock<Vec<Value>> = LazyLock::new(|| {
     // After `cargo test --workspace --all-features`, the same selection finds nothing to do.
     match cfg!(feature = "service") {
         true => cargo.args(["--workspace", "--all-features"]),
-        false => cargo.arg("--features=service"),
+        false => cargo.args(["--package=lock-examples", "--features=service"]),
     };
     cargo.args(cfg!(not(debug_assertions)).then_some("--release"));
     // Cargo set these for this test, and some build scripts would run again on seeing them.

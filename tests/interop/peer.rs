@@ -18,7 +18,7 @@ impl Peer {
     }
 
     pub fn redis_py() -> Self {
-        let driver = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/interop/redis_py.py");
+        let driver = concat!(env!("CARGO_MANIFEST_DIR"), "/interop/redis_py.py");
         let mut python = Command::new(from_script("REDIS_PY_PYTHON"));
         Self(Process::spawn(python.arg(driver)))
     }

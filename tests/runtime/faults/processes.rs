@@ -113,7 +113,7 @@ async fn a_clients_wall_clock_plays_no_part() {
     let library = directory.path().join("clock.so");
     let source = concat!(
         env!("CARGO_MANIFEST_DIR"),
-        "/tests/runtime/faults/jumping_clock.c"
+        "/runtime/faults/jumping_clock.c"
     );
     let built = Command::new("cc")
         .args(["-shared", "-fPIC", source, "-o"])
