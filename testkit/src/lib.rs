@@ -5,6 +5,7 @@
 mod clock;
 mod cluster;
 mod gateway;
+mod intercept;
 mod mariadb;
 mod pgbouncer;
 mod pgpool;
@@ -15,12 +16,14 @@ mod proxy;
 mod seeds;
 mod sentinel;
 mod server;
+mod snapshot;
 mod twemproxy;
 mod wait;
 
 pub use clock::Clock;
 pub use cluster::Cluster;
 pub use gateway::{Gateway, Quirk};
+pub use intercept::Intercept;
 pub use mariadb::MariaDb;
 pub use pgbouncer::PgBouncer;
 pub use pgpool::Pgpool;

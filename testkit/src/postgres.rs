@@ -5,10 +5,12 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 
 use tempfile::TempDir;
 
 use crate::process::signal;
+use crate::snapshot::Snapshot;
 use crate::{Clock, Port, Process, until};
 
 /// A new, empty server that asks for no password, except of the role `guarded`.
@@ -29,6 +31,13 @@ host all all 127.0.0.1/32 trust
 host replication all 127.0.0.1/32 trust
 ";
 
+/// What `initdb` makes. Writing it out again takes a fraction of the time.
+static EMPTY_DATA: LazyLock<Snapshot> = LazyLock::new(|| {
+    let home = TempDir::new().expect("a temporary directory");
+    Postgres::initialize(&find_programs(), home.path());
+    Snapshot::of(&home.path().join("data"))
+});
+
 impl Postgres {
     /// Its commits outlive a crash of the server, but don't wait for the disk.
     pub fn start() -> Self {
@@ -43,6 +52,15 @@ impl Postgres {
     /// Takes lines of `postgresql.conf`.
     pub fn start_with(settings: &[&str]) -> Self {
         Self::launch(settings, Vec::new(), Self::initialize)
+    }
+
+    /// Like [`start_with`](Self::start_with), but much cheaper. All such servers have one system
+    /// identifier and timeline, so a manager that moves between two gives no grace period.
+    pub fn start_copy(settings: &[&str]) -> Self {
+        Self::launch(settings, Vec::new(), |_, home| {
+            give_away(home);
+            EMPTY_DATA.write_to(&home.join("data"));
+        })
     }
 
     /// It reads the time from `clock`, which must outlive it.
@@ -61,7 +79,16 @@ impl Postgres {
 
     /// A read-only copy that follows this server.
     pub fn start_standby(&self) -> Self {
-        Self::launch(&[], Vec::new(), |programs, home| {
+        self.start_standby_in(&[], Vec::new())
+    }
+
+    /// A standby that reads the time from `clock`, which must outlive it.
+    pub fn start_standby_on(&self, clock: &Clock, settings: &[&str]) -> Self {
+        self.start_standby_in(settings, clock.environment())
+    }
+
+    fn start_standby_in(&self, settings: &[&str], environment: Environment) -> Self {
+        Self::launch(settings, environment, |programs, home| {
             let mut copy = unprivileged(&programs.join("pg_basebackup"), home);
             copy.args(["-D", "data", "--write-recovery-conf", "--no-sync"]);
             stdout_of(copy.args(["--checkpoint=fast", "-d", &self.url()]));
@@ -116,6 +143,26 @@ impl Postgres {
             &self.environment,
         );
         self.await_ready();
+    }
+
+    /// Restarts with its data on a new timeline, as a promoted standby has.
+    pub fn restart_on_a_new_timeline(&mut self) {
+        self.crash();
+        // Recovery from an archive, even an empty one, ends by starting a timeline.
+        self.write_file("recovery.signal", "");
+        let settings = "restore_command = 'false'\nhot_standby = off\n";
+        self.write_file("postgresql.auto.conf", settings);
+        self.restart();
+    }
+
+    /// Crashes, and replaces its data by that of a new [copy](Self::start_copy).
+    pub fn wipe(&mut self) {
+        self.crash();
+        let data = self.directory.path().join("data");
+        let settings = fs::read_to_string(data.join("postgresql.conf")).expect("our file");
+        fs::remove_dir_all(&data).expect("our directory");
+        EMPTY_DATA.write_to(&data);
+        self.write_file("postgresql.conf", &settings);
     }
 
     /// Freezes it and all of its processes. It needs Linux.
@@ -249,16 +296,26 @@ fn find_programs() -> PathBuf {
 }
 
 /// PostgreSQL and PgBouncer refuse to run as root, so root's servers belong to `nobody`.
-pub(crate) fn unprivileged(program: &Path, home: &Path) -> Command {
+static NOBODY: LazyLock<Option<(u32, u32)>> = LazyLock::new(|| {
     let id = |arguments: &[&str]| -> u32 {
         let id = stdout_of(Command::new("id").args(arguments));
         id.parse().expect("a number")
     };
+    (id(&["-u"]) == 0).then(|| (id(&["-u", "nobody"]), id(&["-g", "nobody"])))
+});
+
+/// Makes `home` belong to the user that servers run as.
+fn give_away(home: &Path) {
+    if let Some((user, group)) = *NOBODY {
+        chown(home, Some(user), Some(group)).expect("root can give a directory away");
+    }
+}
+
+pub(crate) fn unprivileged(program: &Path, home: &Path) -> Command {
+    give_away(home);
     let mut command = Command::new(program);
     command.current_dir(home);
-    if id(&["-u"]) == 0 {
-        let (user, group) = (id(&["-u", "nobody"]), id(&["-g", "nobody"]));
-        chown(home, Some(user), Some(group)).expect("root can give a directory away");
+    if let Some((user, group)) = *NOBODY {
         command.uid(user).gid(group);
     }
     command

@@ -5,14 +5,14 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::net::tcp::OwnedReadHalf;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
-use crate::Port;
+use crate::{Intercept, Port};
 
 /// It has a thread of its own, so a test may block.
 pub struct Proxy {
@@ -31,6 +31,8 @@ struct State {
     forgets_after: Option<Duration>,
     forgotten: usize,
     connections: Vec<AbortHandle>,
+    /// Catches the next request that has these bytes.
+    trap: Option<(Vec<u8>, Intercept)>,
 }
 
 #[derive(Default)]
@@ -74,6 +76,14 @@ impl Proxy {
 
     pub fn delay_replies(&self, delay: Duration) {
         self.state().replies.delay = delay;
+    }
+
+    /// Holds back the next request that contains `bytes`, until the test lets it run. The request
+    /// must be small enough to arrive in one piece.
+    pub fn intercept(&self, bytes: &[u8]) -> Intercept {
+        let intercept = Intercept::new();
+        self.state().trap = Some((bytes.to_vec(), intercept.clone()));
+        intercept
     }
 
     /// Closes every connection, and each new one until [`heal`](Self::heal).
@@ -180,8 +190,8 @@ async fn serve(
     let server = TcpStream::connect((Ipv4Addr::LOCALHOST, upstream)).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    let (from_client, to_client) = client.into_split();
-    let (from_server, to_server) = server.into_split();
+    let (from_client, mut to_client) = client.into_split();
+    let (from_server, mut to_server) = server.into_split();
     let last_traffic = Mutex::new(Instant::now());
     let delay = |pick: fn(&State) -> &Direction| {
         let (mut state, mut last_traffic) = (state.lock().unwrap(), last_traffic.lock().unwrap());
@@ -193,20 +203,72 @@ async fn serve(
         let direction = pick(&state);
         (number >= direction.silent_below).then_some(direction.delay)
     };
+    let caught = Mutex::new(None);
+    let requests = async {
+        let (read, mut pieces) = delayed(from_client, || delay(|state| &state.requests));
+        let write = async {
+            while let Some(piece) = pieces.next().await {
+                let trap = state.lock().unwrap().spring_trap(&piece);
+                let deliver = async { drop(to_server.write_all(&piece).await) };
+                match trap {
+                    Some(intercept) => {
+                        *caught.lock().unwrap() = Some(intercept.clone());
+                        intercept.hold_request(deliver).await;
+                    }
+                    None => deliver.await,
+                }
+            }
+        };
+        tokio::join!(read, write);
+    };
+    let replies = async {
+        let (read, mut pieces) = delayed(from_server, || delay(|state| &state.replies));
+        let write = async {
+            while let Some(piece) = pieces.next().await {
+                let deliver = async { drop(to_client.write_all(&piece).await) };
+                let caught = caught.lock().unwrap().clone();
+                match caught.filter(Intercept::awaits_answer) {
+                    Some(intercept) => intercept.hold_answer(deliver).await,
+                    None => deliver.await,
+                }
+            }
+        };
+        tokio::join!(read, write);
+    };
     tokio::select! {
-        () = pump(from_client, to_server, || delay(|state| &state.requests)) => {}
-        () = pump(from_server, to_client, || delay(|state| &state.replies)) => {}
+        () = requests => {}
+        () = replies => {}
     }
     Ok(())
 }
 
-/// Copies each piece after `delay()`, or drops it if that is `None`.
-async fn pump(
+impl State {
+    fn spring_trap(&mut self, piece: &[u8]) -> Option<Intercept> {
+        let has = |bytes: &[u8]| piece.windows(bytes.len()).any(|part| part == bytes);
+        let (_, intercept) = self.trap.take_if(|(bytes, _)| has(bytes))?;
+        Some(intercept)
+    }
+}
+
+/// Pieces of traffic, each with the time at which it is due.
+struct Pieces(mpsc::UnboundedReceiver<(Option<Instant>, Vec<u8>)>);
+
+impl Pieces {
+    async fn next(&mut self) -> Option<Vec<u8>> {
+        let (due, piece) = self.0.recv().await?;
+        if let Some(due) = due {
+            tokio::time::sleep_until(due).await;
+        }
+        Some(piece)
+    }
+}
+
+/// The future reads pieces. Each is due after `delay()`, or is dropped if that is `None`.
+fn delayed(
     mut from: OwnedReadHalf,
-    mut to: OwnedWriteHalf,
     delay: impl Fn() -> Option<Duration>,
-) {
-    let (sender, mut pieces) = mpsc::unbounded_channel();
+) -> (impl Future<Output = ()>, Pieces) {
+    let (sender, pieces) = mpsc::unbounded_channel();
     let read = async move {
         let mut buffer = vec![0; 16 * 1024];
         while let Ok(length @ 1..) = from.read(&mut buffer).await {
@@ -216,13 +278,5 @@ async fn pump(
             }
         }
     };
-    let write = async {
-        while let Some((due, piece)) = pieces.recv().await {
-            if let Some(due) = due {
-                tokio::time::sleep_until(due).await;
-            }
-            let _ = to.write_all(&piece).await;
-        }
-    };
-    tokio::join!(read, write);
+    (read, Pieces(pieces))
 }

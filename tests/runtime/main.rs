@@ -7,5 +7,6 @@ mod fence;
 mod neighbours;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod servers;
 mod storage;
 mod support;

@@ -9,7 +9,7 @@ const REDISSON_CHANNEL: &str = "redisson_lock__channel:{k}";
 
 #[tokio::test]
 async fn the_pause_for_redisson_lets_no_reader_past_a_waiting_writer() {
-    let (redis, readers, writers) = server_and_managers().await;
+    let (redis, readers, writers) = server_and_managers::<Redis>().await;
     let mut connection = redis.connect().unwrap();
     let mut redisson = connection.as_pubsub();
     redisson.subscribe(REDISSON_CHANNEL).unwrap();
@@ -28,7 +28,7 @@ async fn the_pause_for_redisson_lets_no_reader_past_a_waiting_writer() {
 /// Redisson sleeps for the TTL that it last saw, and no notice tells of an expiry.
 #[tokio::test]
 async fn redisson_is_woken_when_a_release_shortens_the_ttl() {
-    let (redis, locks, rival) = server_and_managers().await;
+    let (redis, locks, rival) = server_and_managers::<Redis>().await;
     let long = locks.lock("k").mode(Mode::Read).acquire().await.unwrap();
     let short = rival.lock("k").mode(Mode::Read).lease(ms(3000));
     let _short = short.acquire().await.unwrap();

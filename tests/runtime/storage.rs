@@ -137,7 +137,7 @@ async fn a_waiter_of_release_0_1_is_called_in() {
 
 #[tokio::test]
 async fn a_keeper_that_lingers_has_a_mark() {
-    let (redis, locks, _) = server_and_managers().await;
+    let (redis, locks, _) = server_and_managers::<Redis>().await;
     let lock = locks.lock("k").on_cancel(lock_runtime::OnCancel::Linger);
     drop(lock.acquire().await.unwrap());
     assert_busy(locks.lock("k")).await;
@@ -225,7 +225,7 @@ async fn waiters_leave_a_held_keys_ttl_alone() {
 
 #[tokio::test]
 async fn the_line_outlasts_a_min_hold_and_its_first_is_told_when_that_ends() {
-    let (redis, locks, _) = server_and_managers().await;
+    let (redis, locks, _) = server_and_managers::<Redis>().await;
     let guard = locks.lock("k").min_hold(ms(1100)).acquire().await.unwrap();
     write_entry(&redis, "w", "w");
     let mut connection = redis.connect().unwrap();

@@ -6,9 +6,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use lock_runtime::{Lock, LockError, LockGuard, LockManager, LossReason};
-use lock_testkit::{Process, Proxy, Redis, eventually};
+use lock_testkit::{Process, Proxy, eventually};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
+
+use crate::servers::Server;
 
 /// A wait that only a failing test sits through.
 pub const LONG: Duration = Duration::from_secs(20);
@@ -22,31 +24,37 @@ pub async fn connect(url: &str) -> LockManager {
 }
 
 /// A server and two managers, returned once both have subscribed.
-pub async fn server_and_managers() -> (Redis, LockManager, LockManager) {
-    let redis = Redis::start();
-    let (locks, rival) = (connect(&redis.url()).await, connect(&redis.url()).await);
-    subscribed(&redis, 2).await;
-    (redis, locks, rival)
+pub async fn server_and_managers<S: Server>() -> (S, LockManager, LockManager) {
+    let server = S::start();
+    let (locks, rival) = two_managers(&server).await;
+    (server, locks, rival)
+}
+
+pub async fn two_managers(server: &impl Server) -> (LockManager, LockManager) {
+    let managers = (connect(&server.url()).await, connect(&server.url()).await);
+    subscribed(server, 2).await;
+    managers
 }
 
 /// A server with one manager that reaches it through a proxy, and one that reaches it directly.
-pub struct Proxied {
-    pub redis: Redis,
+pub struct Proxied<S> {
+    pub server: S,
     pub proxy: Proxy,
     pub locks: LockManager,
     pub rival: LockManager,
 }
 
-impl Proxied {
+impl<S: Server> Proxied<S> {
     /// Returns when `locks` has its command and subscriber connections open.
     pub async fn start() -> Self {
-        let redis = Redis::start();
-        let proxy = Proxy::to(redis.port());
-        let (locks, rival) = (connect(&proxy.url()).await, connect(&redis.url()).await);
+        let server = S::start();
+        let proxy = Proxy::to(server.port());
+        let locks = connect(&S::url_through(&proxy)).await;
+        let rival = connect(&server.url()).await;
         locks.lock("warm-up").run(async |_| ()).await.unwrap();
-        subscribed(&redis, 2).await;
+        subscribed(&server, 2).await;
         Self {
-            redis,
+            server,
             proxy,
             locks,
             rival,
@@ -54,17 +62,14 @@ impl Proxied {
     }
 }
 
-pub async fn subscribed(redis: &Redis, managers: usize) {
-    eventually("the managers have subscribed", async || {
-        let channels: Vec<String> = redis.query(&["PUBSUB", "CHANNELS", "lock-runtime:*"]);
-        channels.len() == managers
-    })
-    .await;
+pub async fn subscribed(server: &impl Server, managers: usize) {
+    let all_have = async || server.subscribers() == managers;
+    eventually("the managers have subscribed", all_have).await;
 }
 
 /// Waits until no key is left. It gives up long before a default lease could expire.
-pub async fn emptied(redis: &Redis) {
-    let empty = eventually("no key is left", async || redis.keys().is_empty());
+pub async fn emptied(server: &impl Server) {
+    let empty = eventually("no key is left", async || server.keys().is_empty());
     within(ms(10_000), "no key is left", empty).await;
 }
 

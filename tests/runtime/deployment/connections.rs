@@ -101,11 +101,11 @@ fn client_id(line: &str) -> &str {
 #[tokio::test]
 async fn idle_connections_outlive_a_nat_that_forgets() {
     let Proxied {
-        redis: _redis,
+        server: _redis,
         proxy,
         locks,
         ..
-    } = Proxied::start().await;
+    } = Proxied::<Redis>::start().await;
     proxy.forget_idle_after(ms(4000));
     sleep(ms(5000)).await;
     proxy.refuse_new();
@@ -140,11 +140,11 @@ async fn a_server_that_is_slow_but_answers_gets_no_new_connections() {
 #[tokio::test]
 async fn a_manager_follows_its_address_to_another_live_server_and_tells_its_holders() {
     let Proxied {
-        redis: _old,
+        server: _old,
         proxy,
         locks,
         ..
-    } = Proxied::start().await;
+    } = Proxied::<Redis>::start().await;
     let guard = locks.lock("held").lease(ms(600_000)).acquire().await;
     let (guard, new) = (guard.unwrap(), Redis::start());
     proxy.repoint(new.port());
@@ -185,11 +185,11 @@ async fn one_new_connection_to_another_server_takes_all_the_others_along() {
 #[tokio::test]
 async fn a_new_connection_that_reaches_a_replica_moves_nothing() {
     let Proxied {
-        redis,
+        server: redis,
         proxy,
         locks,
         ..
-    } = Proxied::start().await;
+    } = Proxied::<Redis>::start().await;
     let replica = redis.start_replica();
     let guard = hold(&locks, "held").await;
     proxy.repoint(replica.port());
@@ -201,7 +201,7 @@ async fn a_new_connection_that_reaches_a_replica_moves_nothing() {
 
 #[tokio::test]
 async fn a_wait_rides_out_a_server_that_is_full_or_short_of_replicas() {
-    let (redis, locks, _) = server_and_managers().await;
+    let (redis, locks, _) = server_and_managers::<Redis>().await;
     let mut faults = vec![("maxmemory", "OOM")];
     // Redis 6 lets a script write whatever replicas there are.
     if !redis.info("redis_version").starts_with("6.") {

@@ -76,11 +76,11 @@ async fn replica_acks_fails_closed_where_wait_is_missing() {
 #[tokio::test]
 async fn a_failover_that_forgets_a_lock_tells_its_holder_and_raises_the_token() {
     let Proxied {
-        mut redis,
+        server: mut redis,
         proxy,
         locks,
         ..
-    } = Proxied::start().await;
+    } = Proxied::<Redis>::start().await;
     let replica = redis.start_replica();
     replica.query::<()>(&["REPLICAOF", "NO", "ONE"]);
     let first = hold(&locks, "k").await;

@@ -5,41 +5,56 @@ use std::task::Poll;
 
 use lock_runtime::{Lock, Mode, OnCancel};
 use lock_testkit::eventually;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
+use super::KEY;
+use crate::servers::{Server, on_every_store};
 use crate::support::*;
 
-#[tokio::test]
-async fn a_call_dropped_while_its_grant_is_on_the_way_frees_the_key() {
+on_every_store![
+    #[tokio::test]:
+    a_call_dropped_while_its_grant_is_on_the_way_frees_the_key,
+    an_acquire_that_runs_after_its_own_release_is_released_again,
+    a_drop_at_every_await_leaves_nothing,
+    nothing_renews_a_lock_that_no_one_holds,
+    a_call_dropped_before_its_body_starts_leaves_no_min_hold,
+];
+
+async fn a_call_dropped_while_its_grant_is_on_the_way_frees_the_key<S: Server>() {
     let Proxied {
-        redis,
+        server,
         proxy,
         locks,
         ..
-    } = Proxied::start().await;
+    } = Proxied::<S>::start().await;
     proxy.delay_replies(ms(300));
-    let granted = eventually("Redis has granted it", async || !redis.keys().is_empty());
+    let granted = eventually("the server has granted it", async || {
+        !server.keys().is_empty()
+    });
     tokio::select! {
         _ = locks.lock("k").acquire() => panic!("the reply was not delayed"),
         () = granted => {}
     }
-    emptied(&redis).await;
+    emptied(&server).await;
 }
 
-#[tokio::test]
-async fn an_acquire_that_runs_after_its_own_release_is_released_again() {
+async fn an_acquire_that_runs_after_its_own_release_is_released_again<S: Server>() {
     let Proxied {
-        redis,
+        server,
         proxy,
         locks,
         ..
-    } = Proxied::start().await;
-    let writes = redis.calls("hset");
-    proxy.delay_requests(ms(1200));
-    assert!(timeout(ms(100), locks.lock("k").acquire()).await.is_err());
-    proxy.heal();
-    eventually("the acquire has run", async || redis.calls("hset") > writes).await;
-    emptied(&redis).await;
+    } = Proxied::<S>::start().await;
+    let (acquire, requests) = (proxy.intercept(&server.on_the_wire(KEY)), server.requests());
+    tokio::select! {
+        _ = locks.lock(KEY).acquire() => panic!("the request was not held back"),
+        () = acquire.sent() => {}
+    }
+    eventually("the release has run", async || server.requests() > requests).await;
+    acquire.run().await;
+    assert_eq!(server.keys(), [KEY]);
+    acquire.answer().await;
+    emptied(&server).await;
 }
 
 /// Polls the call until it has waited `awaits` times, then drops it, either at once or when it
@@ -60,9 +75,8 @@ async fn drop_at(lock: Lock, awaits: usize, once_woken: bool) -> bool {
     .await
 }
 
-#[tokio::test]
-async fn a_drop_at_every_await_leaves_nothing() {
-    let (redis, locks, rival) = server_and_managers().await;
+async fn a_drop_at_every_await_leaves_nothing<S: Server>() {
+    let (server, locks, rival) = server_and_managers::<S>().await;
     let shapes = [
         locks.lock("k"),
         locks.lock("k").mode(Mode::Read),
@@ -90,7 +104,7 @@ async fn a_drop_at_every_await_leaves_nothing() {
             if let Some(release) = rival_release {
                 release.await.unwrap().unwrap();
             }
-            emptied(&redis).await;
+            emptied(&server).await;
             if !dropped {
                 break;
             }
@@ -100,19 +114,17 @@ async fn a_drop_at_every_await_leaves_nothing() {
     }
 }
 
-#[tokio::test]
-async fn nothing_renews_a_lock_that_no_one_holds() {
-    let (redis, locks, _) = server_and_managers().await;
+async fn nothing_renews_a_lock_that_no_one_holds<S: Server>() {
+    let (server, locks, _) = server_and_managers::<S>().await;
     drop(locks.lock("k").lease(ms(300)).acquire().await.unwrap());
-    emptied(&redis).await;
-    let calls = redis.calls("evalsha");
+    emptied(&server).await;
+    let calls = server.requests();
     sleep(ms(1000)).await;
-    assert_eq!(redis.calls("evalsha"), calls);
+    assert_eq!(server.requests(), calls);
 }
 
-#[tokio::test]
-async fn a_call_dropped_before_its_body_starts_leaves_no_min_hold() {
-    let (redis, locks, _) = server_and_managers().await;
+async fn a_call_dropped_before_its_body_starts_leaves_no_min_hold<S: Server>() {
+    let (server, locks, _) = server_and_managers::<S>().await;
     assert!(drop_at(locks.lock("k").min_hold(ms(60_000)), 1, true).await);
-    emptied(&redis).await;
+    emptied(&server).await;
 }

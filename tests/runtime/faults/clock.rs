@@ -7,37 +7,36 @@
 use std::time::{Duration, Instant};
 
 use lock_runtime::{LockManager, Mode};
-use lock_testkit::{Clock, Proxy, Redis, until};
+use lock_testkit::{Clock, Proxy, until};
 
+use crate::servers::{Server, on_every_store};
 use crate::support::*;
 
 /// Far less than either step, and ample for the short leases here.
 const SOON: Duration = ms(15_000);
 
-struct Stage {
+struct Stage<S> {
     /// The managers' one address for whichever server is the primary.
     endpoint: Proxy,
-    primary: Redis,
-    replica: Option<Redis>,
+    primary: S,
+    replica: Option<S>,
     clock: Clock,
 }
 
-impl Stage {
+impl<S: Server> Stage<S> {
     fn with_a_stepping_clock() -> Self {
         let clock = Clock::new();
-        Self::new(Redis::start_on(&clock, &[]), None, clock)
+        Self::new(S::start_on(&clock), None, clock)
     }
 
     fn with_a_late_replica() -> Self {
-        let (clock, primary) = (Clock::new(), Redis::start());
+        let (clock, primary) = (Clock::new(), S::start());
         clock.step_back(ms(60_000));
-        let port = primary.port().to_string();
-        let replica = Redis::start_on(&clock, &["--replicaof", "127.0.0.1", &port]);
-        primary.await_replicas(1);
+        let replica = primary.start_replica_on(&clock);
         Self::new(primary, Some(replica), clock)
     }
 
-    fn new(primary: Redis, replica: Option<Redis>, clock: Clock) -> Self {
+    fn new(primary: S, replica: Option<S>, clock: Clock) -> Self {
         Self {
             endpoint: Proxy::to(primary.port()),
             primary,
@@ -46,41 +45,44 @@ impl Stage {
         }
     }
 
+    fn url(&self) -> String {
+        S::url_through(&self.endpoint)
+    }
+
     async fn managers<const N: usize>(&self) -> [LockManager; N] {
-        let url = self.endpoint.url();
+        let url = self.url();
         let managers = futures_util::future::join_all([&*url; N].map(connect)).await;
         managers.try_into().unwrap()
     }
 
     fn step_back(&mut self) {
-        let seconds = |redis: &Redis| redis.query::<(u64, u64)>(&["TIME"]).0;
-        let before = seconds(&self.primary);
+        let before = self.primary.seconds();
         match self.replica.take() {
             None => self.clock.step_back(ms(3_600_000)),
             Some(replica) => {
-                self.primary.await_replicas(1);
-                replica.query::<()>(&["REPLICAOF", "NO", "ONE"]);
+                replica.take_over_from(&self.primary);
                 self.endpoint.repoint(replica.port());
                 self.primary = replica;
             }
         }
         // Valkey reads the wall clock only now and then.
-        until("the step shows", || seconds(&self.primary) + 30 < before);
+        until("the step shows", || self.primary.seconds() + 30 < before);
     }
 }
 
 macro_rules! after_each_step {
     ($($case:ident),* $(,)?) => {
-        mod stepped_back_an_hour {
-            $(#[tokio::test]
-            async fn $case() {
-                super::$case(super::Stage::with_a_stepping_clock()).await;
-            })*
-        }
-        mod replica_a_minute_behind {
-            $(#[tokio::test]
-            async fn $case() {
-                super::$case(super::Stage::with_a_late_replica()).await;
+        after_each_step!(stepped_back_an_hour, with_a_stepping_clock: $($case),*);
+        after_each_step!(replica_a_minute_behind, with_a_late_replica: $($case),*);
+    };
+    ($step:ident, $stage:ident: $($case:ident),*) => {
+        mod $step {
+            use super::{Server, Stage, on_every_store};
+
+            on_every_store![#[tokio::test]: $($case),*];
+
+            $(async fn $case<S: Server>() {
+                super::$case(Stage::<S>::$stage()).await;
             })*
         }
     };
@@ -97,7 +99,7 @@ after_each_step![
     the_line_keeps_its_order,
 ];
 
-async fn a_release_lets_the_waiter_in(mut stage: Stage) {
+async fn a_release_lets_the_waiter_in(mut stage: Stage<impl Server>) {
     let [a, b] = stage.managers().await;
     let (guard, lone) = (hold(&a, "k").await, hold(&a, "lone").await);
     let waiter = spawn_waiter(b.lock("k"));
@@ -110,7 +112,7 @@ async fn a_release_lets_the_waiter_in(mut stage: Stage) {
     emptied(&stage.primary).await;
 }
 
-async fn a_release_of_shared_holds_lets_the_waiter_in(mut stage: Stage) {
+async fn a_release_of_shared_holds_lets_the_waiter_in(mut stage: Stage<impl Server>) {
     let [a, b, c] = stage.managers().await;
     let read = |locks: &LockManager| locks.lock("read").mode(Mode::Read).acquire();
     let permit = |locks: &LockManager| locks.lock("pool").permits(2).acquire();
@@ -123,7 +125,7 @@ async fn a_release_of_shared_holds_lets_the_waiter_in(mut stage: Stage) {
     emptied(&stage.primary).await;
 }
 
-async fn a_live_holder_keeps_its_lock(mut stage: Stage) {
+async fn a_live_holder_keeps_its_lock(mut stage: Stage<impl Server>) {
     let [a, b] = stage.managers().await;
     let guard = a.lock("k").lease(ms(3000)).acquire().await.unwrap();
     stage.step_back();
@@ -132,9 +134,9 @@ async fn a_live_holder_keeps_its_lock(mut stage: Stage) {
     emptied(&stage.primary).await;
 }
 
-async fn a_dead_holder_costs_about_its_lease(mut stage: Stage) {
+async fn a_dead_holder_costs_about_its_lease(mut stage: Stage<impl Server>) {
     let [a] = stage.managers().await;
-    let mut holder = holder_process(&stage.endpoint.url(), &["k", "--lease", "3s"]);
+    let mut holder = holder_process(&stage.url(), &["k", "--lease", "3s"]);
     holder.expect_line("held");
     holder.kill();
     stage.step_back();
@@ -143,10 +145,10 @@ async fn a_dead_holder_costs_about_its_lease(mut stage: Stage) {
     emptied(&stage.primary).await;
 }
 
-async fn a_dead_waiter_does_not_block_the_line(mut stage: Stage) {
+async fn a_dead_waiter_does_not_block_the_line(mut stage: Stage<impl Server>) {
     let [a, b] = stage.managers().await;
     let guard = hold(&a, "k").await;
-    let mut doomed = holder_process(&stage.endpoint.url(), &["k"]);
+    let mut doomed = holder_process(&stage.url(), &["k"]);
     in_line(&a, "k", 1).await;
     let waiter = spawn_waiter(b.lock("k"));
     in_line(&a, "k", 2).await;
@@ -161,7 +163,7 @@ async fn a_dead_waiter_does_not_block_the_line(mut stage: Stage) {
     emptied(&stage.primary).await;
 }
 
-async fn a_min_hold_is_neither_cut_short_nor_stretched_by_the_step(mut stage: Stage) {
+async fn a_min_hold_is_neither_cut_short_nor_stretched_by_the_step(mut stage: Stage<impl Server>) {
     let [a, b] = stage.managers().await;
     let start = Instant::now();
     let guard = a.lock("k").min_hold(ms(3000)).acquire().await.unwrap();
@@ -173,7 +175,7 @@ async fn a_min_hold_is_neither_cut_short_nor_stretched_by_the_step(mut stage: St
 }
 
 /// A job that fires with no `wait` never stands in line, and must still run again.
-async fn a_min_hold_that_was_running_ends(mut stage: Stage) {
+async fn a_min_hold_that_was_running_ends(mut stage: Stage<impl Server>) {
     let [a, b] = stage.managers().await;
     let start = Instant::now();
     let job = a.lock("k").min_hold(ms(3000)).run(async |_| ());
@@ -188,7 +190,7 @@ async fn a_min_hold_that_was_running_ends(mut stage: Stage) {
     assert!(start.elapsed() >= ms(2990), "{:?}", start.elapsed());
 }
 
-async fn the_line_keeps_its_order(mut stage: Stage) {
+async fn the_line_keeps_its_order(mut stage: Stage<impl Server>) {
     let [holder, early, later, late] = stage.managers().await;
     let guard = hold(&holder, "k").await;
     let mut waiters = Vec::new();

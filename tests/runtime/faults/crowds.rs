@@ -8,21 +8,30 @@ use lock_runtime::LockManager;
 use lock_testkit::Redis;
 use tokio::time::timeout;
 
+use crate::servers::{Server, on_every_store};
 use crate::support::*;
 
-#[tokio::test]
-async fn a_crowd_of_processes_is_served_in_order_and_its_line_is_seldom_read_whole() {
+on_every_store![
+    #[tokio::test]:
+    a_crowd_of_processes_is_served_in_order_and_its_line_is_seldom_read_whole,
+    free_keys_and_free_permits_come_together,
+    a_call_whose_max_hold_is_too_short_for_its_keys_starts_again_slowly,
+];
+
+async fn a_crowd_of_processes_is_served_in_order_and_its_line_is_seldom_read_whole<S: Server>() {
     const CROWD: usize = 60;
-    let (redis, locks, bystander) = server_and_managers().await;
+    let (server, locks, bystander) = server_and_managers::<S>().await;
     let (guard, unrelated) = (hold(&locks, "k").await, hold(&bystander, "other").await);
     let (order, mut waiters) = (Arc::new(Mutex::new(Vec::new())), Vec::new());
     for place in 0..CROWD {
-        let (lock, order) = (connect(&redis.url()).await.lock("k"), order.clone());
+        let (lock, order) = (connect(&server.url()).await.lock("k"), order.clone());
         let body = async move |_| order.lock().unwrap().push(place);
         waiters.push(tokio::spawn(lock.wait_forever().run(body)));
         in_line(&locks, "k", place + 1).await;
     }
-    let (reads, start) = (redis.calls("hgetall"), Instant::now());
+    // Only Redis can read part of a line.
+    let whole_reads = || server.as_redis().map_or(0, |redis| redis.calls("hgetall"));
+    let (reads, start) = (whole_reads(), Instant::now());
     guard.release().await.unwrap();
     for outcome in join_all(waiters).await {
         outcome.unwrap().unwrap();
@@ -30,40 +39,39 @@ async fn a_crowd_of_processes_is_served_in_order_and_its_line_is_seldom_read_who
     // On an overloaded machine, a waiter can miss its place and a chain can be broken.
     if start.elapsed() < ms(500) {
         assert_eq!(*order.lock().unwrap(), Vec::from_iter(0..CROWD));
-        assert!(redis.calls("hgetall") - reads < 10);
+        assert!(whole_reads() - reads < 10);
     }
     assert_eq!(order.lock().unwrap().len(), CROWD);
     unrelated.release().await.unwrap();
-    emptied(&redis).await;
+    emptied(&server).await;
 }
 
-/// Counts script calls, each of which would be a round trip if they came one by one.
-#[tokio::test]
-async fn free_keys_and_free_permits_come_together() {
-    let redis = Redis::start();
-    let builder = LockManager::builder(redis.url()).request_timeout(LONG);
+/// Each would cost a round trip if they came one by one.
+async fn free_keys_and_free_permits_come_together<S: Server>() {
+    let server = S::start();
+    let builder = LockManager::builder(server.url()).request_timeout(LONG);
     let locks = builder.connect().await.unwrap();
 
-    let before = redis.calls("evalsha");
+    let before = server.requests();
     let keys = (0..1000).map(|key| key.to_string());
     let all = locks.lock_all(keys).acquire().await.unwrap();
-    assert!(redis.calls("evalsha") - before < 200);
-    assert_eq!(redis.keys().len(), 1000);
+    assert!(server.requests() - before < 200);
+    assert_eq!(server.keys().len(), 1000);
     all.release().await.unwrap();
 
-    let before = redis.calls("evalsha");
+    let before = server.requests();
     let permits = (0..1000).map(|_| locks.lock("k").permits(1000).acquire());
     let permits = try_join_all(permits).await.unwrap();
-    assert!(redis.calls("evalsha") - before < 200);
+    assert!(server.requests() - before < 200);
     assert_busy(locks.lock("k").permits(1000)).await;
     let releases = permits.into_iter().map(|permit| permit.release());
     try_join_all(releases).await.unwrap();
-    emptied(&redis).await;
+    emptied(&server).await;
 }
 
 #[tokio::test]
 async fn a_large_hash_of_data_is_busy_and_never_read() {
-    let (redis, locks, _) = server_and_managers().await;
+    let (redis, locks, _) = server_and_managers::<Redis>().await;
     let fill = "for field = 1, 50000 do redis.call('HSET', KEYS[1], field, 'x') end";
     redis.query::<()>(&["EVAL", fill, "1", "k"]);
     stays_busy(locks.lock("k"), ms(600)).await;
@@ -72,15 +80,14 @@ async fn a_large_hash_of_data_is_busy_and_never_read() {
     assert_eq!(redis.query::<u32>(&["HLEN", "k"]), 50_000);
 }
 
-#[tokio::test]
-async fn a_call_whose_max_hold_is_too_short_for_its_keys_starts_again_slowly() {
-    let (redis, locks, _) = server_and_managers().await;
+async fn a_call_whose_max_hold_is_too_short_for_its_keys_starts_again_slowly<S: Server>() {
+    let (server, locks, _) = server_and_managers::<S>().await;
     for micros in [1, 30, 100, 300] {
         let lock = locks.lock_all(["x", "y", "z"]).wait_forever();
         let lock = lock.max_hold(std::time::Duration::from_micros(micros));
-        let (before, start) = (redis.calls("evalsha"), Instant::now());
+        let (before, start) = (server.requests(), Instant::now());
         let _ = timeout(ms(500), lock.run(async |_| ())).await;
         let restarts = 3 + start.elapsed().as_millis() as u64 / 100;
-        assert!(redis.calls("evalsha") - before <= 6 * restarts);
+        assert!(server.requests() - before <= 6 * restarts);
     }
 }

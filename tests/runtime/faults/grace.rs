@@ -7,7 +7,21 @@ use lock_runtime::{LockGuard, LockManager, LossReason};
 use lock_testkit::{Cluster, Proxy, Redis, Sentinel, eventually, until};
 use tokio::task::block_in_place;
 
+use super::another_server;
+use crate::servers::{Server, on_every_store};
 use crate::support::*;
+
+on_every_store![
+    #[tokio::test(flavor = "multi_thread")]:
+    after_a_restart,
+    after_an_outage_in_which_the_holder_has_slowed_its_dials,
+    after_the_address_has_moved_from_a_host_that_went_dark,
+    a_first_server_gets_none_and_nor_does_a_new_connection_to_it,
+    a_call_that_cannot_wait_it_out_is_unavailable_and_asks_for_nothing,
+    renewals_and_releases_go_on,
+    a_release_wins_nothing_for_the_next_caller_in_the_process,
+    a_hand_over_is_not_taken,
+];
 
 const CAUSE: &str = "grace period";
 
@@ -43,29 +57,29 @@ fn lose_the_lock_on(replica: &Redis) {
     replica.query::<()>(&["FLUSHALL"]);
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn after_a_restart() {
-    let mut redis = Redis::start();
-    no_rival_enters_until_a_second_after_the_holder_is_told(&redis.url(), || redis.restart()).await;
+async fn after_a_restart<S: Server>() {
+    let mut server = S::start();
+    no_rival_enters_until_a_second_after_the_holder_is_told(&server.url(), || {
+        server.restart_empty()
+    })
+    .await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn after_an_outage_in_which_the_holder_has_slowed_its_dials() {
-    let mut redis = Redis::start();
-    no_rival_enters_until_a_second_after_the_holder_is_told(&redis.url(), || {
-        redis.kill();
+async fn after_an_outage_in_which_the_holder_has_slowed_its_dials<S: Server>() {
+    let mut server = S::start();
+    no_rival_enters_until_a_second_after_the_holder_is_told(&server.url(), || {
+        server.kill();
         std::thread::sleep(ms(4000));
-        redis.restart();
+        server.restart_empty();
     })
     .await;
 }
 
 /// The holder's dial to the old host hangs for its whole request timeout.
-#[tokio::test(flavor = "multi_thread")]
-async fn after_the_address_has_moved_from_a_host_that_went_dark() {
-    let (old, new) = (Redis::start(), Redis::start());
+async fn after_the_address_has_moved_from_a_host_that_went_dark<S: Server>() {
+    let (old, new) = (S::start(), another_server::<S>());
     let address = Proxy::to(old.port());
-    let locks = LockManager::builder(address.url()).request_timeout(LONG);
+    let locks = LockManager::builder(S::url_through(&address)).request_timeout(LONG);
     let guard = hold(&locks.connect().await.unwrap(), "k").await;
     subscribed(&old, 1).await;
     address.cut();
@@ -152,78 +166,75 @@ async fn a_node_that_joins_a_cluster_and_is_given_slots_gets_none() {
     }
 }
 
-#[tokio::test]
-async fn a_first_server_gets_none_and_nor_does_a_new_connection_to_it() {
-    let mut redis = Redis::start();
-    redis.kill();
-    let lazy = LockManager::builder(redis.url()).connect_lazy().unwrap();
-    assert_unavailable(lazy.ready().await, "can't connect");
-    redis.restart();
-    for locks in [lazy, connect(&redis.url()).await] {
+async fn a_first_server_gets_none_and_nor_does_a_new_connection_to_it<S: Server>() {
+    let mut server = S::start();
+    server.kill();
+    let lazy = LockManager::builder(server.url()).connect_lazy().unwrap();
+    assert_unavailable(lazy.ready().await, S::DOWN);
+    server.restart_empty();
+    for locks in [lazy, connect(&server.url()).await] {
         locks.lock("k").run(async |_| ()).await.unwrap();
-        redis.query::<()>(&["CLIENT", "KILL", "TYPE", "normal"]);
+        server.close_connections();
         locks.lock("k").run(async |_| ()).await.unwrap();
     }
 }
 
 /// Restarts a server with its locks, and returns once `witness` shows that its manager has met it.
-async fn restart_with_a_snapshot(redis: &mut Redis, witness: LockGuard) {
-    redis.query::<()>(&["DEL", "witness"]);
-    redis.query::<()>(&["SAVE"]);
-    redis.restart();
+async fn restart_with_a_snapshot<S: Server>(server: &mut S, witness: LockGuard) {
+    server.delete("witness");
+    server.restart_with_its_locks();
     witness.lost().await;
 }
 
-#[tokio::test]
-async fn a_call_that_cannot_wait_it_out_is_unavailable_and_asks_for_nothing() {
-    let (mut redis, locks, _) = server_and_managers().await;
-    restart_with_a_snapshot(&mut redis, hold(&locks, "witness").await).await;
+async fn a_call_that_cannot_wait_it_out_is_unavailable_and_asks_for_nothing<S: Server>() {
+    let (mut server, locks, _) = server_and_managers::<S>().await;
+    restart_with_a_snapshot(&mut server, hold(&locks, "witness").await).await;
     for wait in [ms(0), ms(300)] {
         let call = locks.lock("k").wait(wait).run(async |_| panic!("it ran"));
         assert_unavailable(call.await, CAUSE);
     }
-    assert_eq!(redis.calls("hset"), 0);
+    assert_eq!(server.keys(), [""; 0]);
+    if let Some(redis) = server.as_redis() {
+        assert_eq!(redis.calls("hset"), 0);
+    }
     let call = locks.lock("k").wait(LONG).run(async |_| ());
     within(ms(3000), "it ends", call).await.unwrap();
 }
 
-#[tokio::test]
-async fn renewals_and_releases_go_on() {
-    let (mut redis, locks, _) = server_and_managers().await;
+async fn renewals_and_releases_go_on<S: Server>() {
+    let (mut server, locks, _) = server_and_managers::<S>().await;
     let renewed = locks.lock("renewed").lease(ms(2000)).acquire().await;
     let (renewed, released) = (renewed.unwrap(), hold(&locks, "released").await);
-    restart_with_a_snapshot(&mut redis, hold(&locks, "witness").await).await;
+    restart_with_a_snapshot(&mut server, hold(&locks, "witness").await).await;
     released.release().await.unwrap();
-    assert_eq!(redis.keys(), ["renewed"]);
+    assert_eq!(server.keys(), ["renewed"]);
     assert_unavailable(locks.ready().await, CAUSE);
     // The grace period is longer than the lease.
     eventually("it is over", async || locks.ready().await.is_ok()).await;
     renewed.release().await.unwrap();
 }
 
-#[tokio::test]
-async fn a_release_wins_nothing_for_the_next_caller_in_the_process() {
-    let (mut redis, locks, _) = server_and_managers().await;
+async fn a_release_wins_nothing_for_the_next_caller_in_the_process<S: Server>() {
+    let (mut server, locks, _) = server_and_managers::<S>().await;
     // With a `max_hold` the lock is passed on through the server.
     let guard = locks.lock("k").max_hold(LONG).acquire().await.unwrap();
     let next = spawn_waiter(locks.lock("k"));
     let witness = hold(&locks, "witness").await;
     let before = Instant::now();
-    restart_with_a_snapshot(&mut redis, witness).await;
+    restart_with_a_snapshot(&mut server, witness).await;
     guard.release().await.unwrap();
     let _guard = next.await.unwrap();
     assert!(before.elapsed() >= ms(2000), "{:?}", before.elapsed());
 }
 
-#[tokio::test]
-async fn a_hand_over_is_not_taken() {
-    let (mut redis, locks, rival) = server_and_managers().await;
+async fn a_hand_over_is_not_taken<S: Server>() {
+    let (mut server, locks, rival) = server_and_managers::<S>().await;
     let (guard, witness) = (hold(&rival, "k").await, hold(&locks, "witness").await);
     let waiter = spawn_waiter(locks.lock("k"));
     in_line(&rival, "k", 1).await;
     let before = Instant::now();
-    restart_with_a_snapshot(&mut redis, witness).await;
-    subscribed(&redis, 2).await;
+    restart_with_a_snapshot(&mut server, witness).await;
+    subscribed(&server, 2).await;
     // Its watchdog is connected once it has got as far as this refusal.
     assert_unavailable(locks.ready().await, CAUSE);
     guard.release().await.unwrap();

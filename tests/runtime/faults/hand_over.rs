@@ -1,4 +1,4 @@
-//! A grant reaches its waiter by a notice, late or not at all.
+//! A lock passes to its waiter, who hears of that late or not at all.
 
 use std::time::Instant;
 
@@ -7,7 +7,17 @@ use lock_runtime::LockManager;
 use lock_testkit::{Proxy, Redis, eventually};
 use tokio::time::sleep;
 
+use crate::servers::{Server, on_every_store};
 use crate::support::*;
+
+on_every_store![
+    #[tokio::test]:
+    a_contended_call_survives_a_ten_second_stall_at_any_moment_of_its_hand_over,
+    contended_calls_survive_a_steady_round_trip_of_half_a_second,
+    a_grant_whose_answers_all_come_too_late_is_given_back,
+    a_body_that_ended_in_time_keeps_its_result_while_its_runtime_is_blocked,
+    a_waiter_that_leaves_during_a_min_hold_does_not_prolong_the_key,
+];
 
 fn entries(redis: &Redis, role: char) -> Vec<String> {
     let values: Vec<String> = redis.query(&["HVALS", "k"]);
@@ -20,11 +30,11 @@ fn entries(redis: &Redis, role: char) -> Vec<String> {
 #[tokio::test]
 async fn a_release_makes_the_waiter_the_holder_with_its_whole_lease() {
     let Proxied {
-        redis,
+        server: redis,
         proxy,
         locks,
         rival,
-    } = Proxied::start().await;
+    } = Proxied::<Redis>::start().await;
     let guard = hold(&rival, "k").await;
     let waiter = spawn_waiter(locks.lock("k"));
     in_line(&rival, "k", 1).await;
@@ -43,13 +53,18 @@ async fn a_release_makes_the_waiter_the_holder_with_its_whole_lease() {
 
 /// A waiter's host is cut off for 10 s, from `offset` ms after the release that lets it in, or
 /// from before it. No rival may enter while its body runs.
-async fn stall_around_a_hand_over(offset: i64, requests: bool, replies: bool) {
+async fn stall_around_a_hand_over(
+    stage: Proxied<impl Server>,
+    offset: i64,
+    requests: bool,
+    replies: bool,
+) {
     let Proxied {
-        redis: _redis,
+        server: _server,
         proxy,
         locks,
         rival,
-    } = Proxied::start().await;
+    } = stage;
     let (guard, occupancy) = (hold(&rival, "k").await, Occupancy::default());
     let stall_ends = tokio::sync::Semaphore::new(0);
     let body = |_| occupancy.during(async { drop(stall_ends.acquire().await) });
@@ -77,24 +92,24 @@ async fn stall_around_a_hand_over(offset: i64, requests: bool, replies: bool) {
     assert_eq!(occupancy.most(), 1);
 }
 
-#[tokio::test]
-async fn a_contended_call_survives_a_ten_second_stall_at_any_moment_of_its_hand_over() {
+async fn a_contended_call_survives_a_ten_second_stall_at_any_moment_of_its_hand_over<S: Server>() {
     let moments = [-600, -5, 0, 3, 30].map(|offset| (offset, true, true));
     let one_way = [(-5, true, false), (-5, false, true)];
-    let trials = moments.into_iter().chain(one_way);
-    join_all(
-        trials
-            .map(|(offset, requests, replies)| stall_around_a_hand_over(offset, requests, replies)),
-    )
-    .await;
+    let mut trials = Vec::new();
+    for (offset, requests, replies) in moments.into_iter().chain(one_way) {
+        // Starting a server blocks the thread, so all are started before any trial runs.
+        let stage = Proxied::<S>::start().await;
+        trials.push(stall_around_a_hand_over(stage, offset, requests, replies));
+    }
+    join_all(trials).await;
 }
 
-#[tokio::test]
-async fn contended_calls_survive_a_steady_round_trip_of_half_a_second() {
-    let redis = Redis::start();
-    let proxy = Proxy::to(redis.port());
-    let managers = join_all([(); 3].map(|()| async { connect(&proxy.url()).await })).await;
-    subscribed(&redis, 3).await;
+async fn contended_calls_survive_a_steady_round_trip_of_half_a_second<S: Server>() {
+    let server = S::start();
+    let proxy = Proxy::to(server.port());
+    let managers =
+        join_all([(); 3].map(|()| async { connect(&S::url_through(&proxy)).await })).await;
+    subscribed(&server, 3).await;
     proxy.delay_requests(ms(250));
     proxy.delay_replies(ms(250));
     let occupancy = Occupancy::default();
@@ -113,7 +128,7 @@ async fn contended_calls_survive_a_steady_round_trip_of_half_a_second() {
 /// The notice stalls, the hold is lost, a rival wins, and our heartbeat rejoins the line.
 #[tokio::test]
 async fn a_notice_that_comes_after_a_later_refusal_grants_nothing() {
-    let (redis, locks, rival) = server_and_managers().await;
+    let (redis, locks, rival) = server_and_managers::<Redis>().await;
     let _guard = hold(&rival, "k").await;
     let waiter = spawn_waiter(locks.lock("k"));
     in_line(&rival, "k", 1).await;
@@ -135,32 +150,30 @@ async fn a_notice_that_comes_after_a_later_refusal_grants_nothing() {
     assert!(!waiter.is_finished());
 }
 
-#[tokio::test]
-async fn a_grant_whose_answers_all_come_too_late_is_given_back() {
-    let redis = Redis::start();
-    let proxy = Proxy::to(redis.port());
-    let builder = LockManager::builder(proxy.url()).request_timeout(ms(1000));
+async fn a_grant_whose_answers_all_come_too_late_is_given_back<S: Server>() {
+    let server = S::start();
+    let proxy = Proxy::to(server.port());
+    let builder = LockManager::builder(S::url_through(&proxy)).request_timeout(ms(1000));
     let (slow, rival) = (
         builder.connect().await.unwrap(),
-        connect(&redis.url()).await,
+        connect(&server.url()).await,
     );
     slow.lock("warm-up")
         .wait(LONG)
         .run(async |_| ())
         .await
         .unwrap();
-    subscribed(&redis, 2).await;
+    subscribed(&server, 2).await;
     proxy.delay_replies(ms(1300));
     let stuck = tokio::spawn(slow.lock("k").wait_forever().run(async |_| ()));
-    eventually("it is granted", async || !entries(&redis, 'h').is_empty()).await;
+    eventually("it is granted", async || server.keys() == ["k"]).await;
     // Less than the lease, which each repeat of the request would extend.
     rival.lock("k").wait(LONG).run(async |_| ()).await.unwrap();
     assert!(!stuck.is_finished());
 }
 
-#[tokio::test]
-async fn a_body_that_ended_in_time_keeps_its_result_while_its_runtime_is_blocked() {
-    let (redis, locks, _) = server_and_managers().await;
+async fn a_body_that_ended_in_time_keeps_its_result_while_its_runtime_is_blocked<S: Server>() {
+    let (server, locks, _) = server_and_managers::<S>().await;
     let call = locks.lock("k").lease(ms(800)).run(async |_| {
         // It runs before the task that would send the release.
         tokio::spawn(async { std::thread::sleep(ms(1400)) });
@@ -168,19 +181,18 @@ async fn a_body_that_ended_in_time_keeps_its_result_while_its_runtime_is_blocked
     });
     let start = Instant::now();
     assert_eq!(call.await.unwrap(), "done");
-    assert!(start.elapsed() >= ms(1400) && redis.keys().is_empty());
+    assert!(start.elapsed() >= ms(1400) && server.keys().is_empty());
 }
 
-#[tokio::test]
-async fn a_waiter_that_leaves_during_a_min_hold_does_not_prolong_the_key() {
-    let (redis, locks, rival) = server_and_managers().await;
+async fn a_waiter_that_leaves_during_a_min_hold_does_not_prolong_the_key<S: Server>() {
+    let (server, locks, rival) = server_and_managers::<S>().await;
     let start = Instant::now();
     let job = locks.lock("k").min_hold(ms(1000));
     job.run(async |_| ()).await.unwrap();
     let ended = start.elapsed();
     // Busy, unless the machine is so slow that the `min_hold` is over.
     drop(rival.lock("k").wait(ms(200)).acquire().await);
-    eventually("it has left", async || entries(&redis, 'w').is_empty()).await;
+    eventually("it has left", async || server.entries("k").len() <= 1).await;
     let left = (ended + ms(1002)).saturating_sub(start.elapsed());
-    assert!(redis.query::<i64>(&["PTTL", "k"]) <= left.as_millis() as i64);
+    assert!(server.time_left("k") <= left);
 }

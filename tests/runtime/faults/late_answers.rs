@@ -1,66 +1,81 @@
 //! A request is sent twice, and one copy runs or is answered after its hold has ended.
+//!
+//! The proxy holds a copy back. The watchdog then repeats the request on another connection.
 
 use std::future::pending;
+use std::pin::pin;
 
 use lock_runtime::OnCancel;
-use lock_testkit::eventually;
 use tokio::sync::oneshot;
-use tokio::time::sleep;
+use tokio::time::timeout;
 
+use super::KEY;
+use crate::servers::{Server, on_every_store};
 use crate::support::*;
 
-#[tokio::test]
-async fn the_answer_to_a_repeated_acquire_does_not_free_a_key_that_is_left_to_expire() {
-    let stage = Proxied::start().await;
-    // Longer than a heartbeat, so the acquire is sent again before its first answer comes.
-    stage.proxy.delay_replies(ms(700));
-    let lock = stage.locks.lock("k").wait(LONG).on_cancel(OnCancel::Expire);
-    let (started, start) = oneshot::channel();
-    let body = async |_| {
-        started.send(()).unwrap();
-        pending::<()>().await
-    };
-    tokio::select! {
-        outcome = lock.run(body) => panic!("{outcome:?}"),
-        _ = start => {}
+on_every_store![
+    #[tokio::test]:
+    the_late_answer_to_an_acquire_does_not_free_a_key_that_is_left_to_expire,
+    a_late_copy_of_a_release_leaves_the_next_hold_of_the_process_alone,
+    a_shutdown_frees_what_the_first_copy_of_an_acquire_wins_after_the_release,
+];
+
+async fn the_late_answer_to_an_acquire_does_not_free_a_key_that_is_left_to_expire<S: Server>() {
+    for late in [0, 1] {
+        let stage = Proxied::<S>::start().await;
+        let key = stage.server.on_the_wire(KEY);
+        let lock = stage.locks.lock(KEY).wait(LONG).on_cancel(OnCancel::Expire);
+        let (started, start) = oneshot::channel();
+        let body = async |_| {
+            started.send(()).unwrap();
+            pending::<()>().await
+        };
+        let first = stage.proxy.intercept(&key);
+        let both_run_and_one_is_answered = async {
+            first.run().await;
+            let copies = [first, stage.proxy.intercept(&key)];
+            copies[1].run().await;
+            copies[1 - late].answer().await;
+            start.await.unwrap();
+            copies
+        };
+        let copies = tokio::select! {
+            outcome = lock.run(body) => panic!("{outcome:?}"),
+            copies = both_run_and_one_is_answered => copies,
+        };
+        copies[late].answer().await;
+        stays_busy(stage.rival.lock(KEY), ms(1500)).await;
     }
-    stays_busy(stage.rival.lock("k"), ms(2000)).await;
 }
 
-#[tokio::test]
-async fn a_late_release_leaves_no_hold_for_a_successor_that_has_come_and_gone() {
-    let stage = Proxied::start().await;
-    let guard = hold(&stage.locks, "k").await;
-    // Its other lease rules out a local pass, so the release asks the store for it.
-    let successor = stage.locks.lock("k").lease(LONG * 3).wait(LONG);
-    let mut successor = Box::pin(successor.acquire());
-    assert!(futures_util::poll!(&mut successor).is_pending());
+async fn a_late_copy_of_a_release_leaves_the_next_hold_of_the_process_alone<S: Server>() {
+    let stage = Proxied::<S>::start().await;
+    let guard = hold(&stage.locks, KEY).await;
+    let late = stage.proxy.intercept(&stage.server.on_the_wire(KEY));
+    let release = tokio::spawn(guard.release());
+    late.sent().await;
+    let next = spawn_waiter(stage.locks.lock(KEY)).await.unwrap();
 
-    stage.proxy.delay_requests(ms(1200));
-    tokio::spawn(guard.release());
-    sleep(ms(100)).await;
-    stage.proxy.heal();
-    // The watchdog repeats the release, and wins the lock, on another connection.
-    drop(successor.await.unwrap());
-    // Nothing shows from outside that the first copy has run, if it leaves nothing behind.
-    sleep(ms(1300)).await;
-    emptied(&stage.redis).await;
+    late.answer().await;
+    release.await.unwrap().unwrap();
+    stays_busy(stage.rival.lock(KEY), ms(300)).await;
+    next.release().await.unwrap();
+    emptied(&stage.server).await;
 }
 
-#[tokio::test]
-async fn a_shutdown_frees_what_the_first_copy_of_an_acquire_wins_after_the_release() {
-    let stage = Proxied::start().await;
-    stage.locks.lock("k").run(async |_| ()).await.unwrap();
-    stage.proxy.delay_requests(ms(1500));
-    let call = stage.locks.lock("k").lease(LONG * 10).wait(LONG);
-    let call = tokio::spawn(call.run(async |_| ()));
-    sleep(ms(100)).await;
-    stage.proxy.heal();
-    call.await.unwrap().unwrap();
+async fn a_shutdown_frees_what_the_first_copy_of_an_acquire_wins_after_the_release<S: Server>() {
+    let stage = Proxied::<S>::start().await;
+    let first = stage.proxy.intercept(&stage.server.on_the_wire(KEY));
+    let call = stage.locks.lock(KEY).lease(LONG * 10).wait(LONG);
+    call.run(async |_| ()).await.unwrap();
+    assert_eq!(stage.server.keys(), [""; 0]);
 
-    let calls = stage.redis.calls("hset");
-    stage.locks.shutdown(LONG).await;
-    let has_run = async || stage.redis.calls("hset") > calls;
-    eventually("the first copy has run", has_run).await;
-    emptied(&stage.redis).await;
+    let mut shutdown = pin!(stage.locks.shutdown(LONG));
+    let early = timeout(ms(200), &mut shutdown).await;
+    assert!(early.is_err(), "it did not wait for the first copy");
+    first.run().await;
+    assert_eq!(stage.server.keys(), [KEY]);
+    first.answer().await;
+    shutdown.await;
+    emptied(&stage.server).await;
 }

@@ -1,15 +1,27 @@
 //! Another process is killed or paused.
 
 use lock_runtime::Mode;
-use lock_testkit::{Redis, eventually};
+use lock_testkit::eventually;
 
+use crate::servers::{Server, on_every_store};
 use crate::support::*;
 
-#[tokio::test]
-async fn a_killed_holders_waiter_enters_within_the_lease_and_a_second() {
-    let redis = Redis::start();
-    let locks = connect(&redis.url()).await;
-    let mut holder = holder_process(&redis.url(), &["k", "--lease", "2s"]);
+on_every_store![
+    #[tokio::test]:
+    a_killed_holders_waiter_enters_within_the_lease_and_a_second,
+    a_holder_paused_past_its_lease_learns_of_it_and_harms_no_one,
+    dead_waiters_at_the_head_of_the_line_cost_two_seconds_at_most,
+    a_killed_reader_frees_only_its_own_share,
+    a_killed_holders_permit_comes_back_after_its_own_lease,
+    min_hold_outlasts_a_killed_holders_lease,
+    #[cfg(target_os = "linux")]
+    a_clients_wall_clock_plays_no_part,
+];
+
+async fn a_killed_holders_waiter_enters_within_the_lease_and_a_second<S: Server>() {
+    let server = S::start();
+    let locks = connect(&server.url()).await;
+    let mut holder = holder_process(&server.url(), &["k", "--lease", "2s"]);
     let token: u64 = holder.expect_line("held").parse().unwrap();
     let error = locks.lock("k").acquire().await.unwrap_err();
     assert!(
@@ -24,15 +36,14 @@ async fn a_killed_holders_waiter_enters_within_the_lease_and_a_second() {
     assert!(guard.fencing_token() > token);
 }
 
-#[tokio::test]
-async fn a_holder_paused_past_its_lease_learns_of_it_and_harms_no_one() {
-    let redis = Redis::start();
-    let locks = connect(&redis.url()).await;
-    let mut holder = holder_process(&redis.url(), &["k", "--lease", "1s"]);
+async fn a_holder_paused_past_its_lease_learns_of_it_and_harms_no_one<S: Server>() {
+    let server = S::start();
+    let locks = connect(&server.url()).await;
+    let mut holder = holder_process(&server.url(), &["k", "--lease", "1s"]);
     holder.expect_line("held");
     holder.pause();
     let guard = spawn_waiter(locks.lock("k")).await.unwrap();
-    let entry = || redis.query::<Vec<String>>(&["HGETALL", "k"]);
+    let entry = || server.entries("k");
     let before = entry();
 
     // Its body is ready to end well as soon as it wakes.
@@ -41,33 +52,31 @@ async fn a_holder_paused_past_its_lease_learns_of_it_and_harms_no_one() {
     assert!(holder.expect_line("ended").contains("lost while in use"));
     holder.wait();
     assert_eq!(entry(), before);
-    assert!(redis.query::<i64>(&["PTTL", "k"]) > 15_000);
+    assert!(server.time_left("k") > ms(15_000));
     guard.release().await.unwrap();
 }
 
-#[tokio::test]
-async fn dead_waiters_at_the_head_of_the_line_cost_two_seconds_at_most() {
-    let redis = Redis::start();
-    let (locks, other) = (connect(&redis.url()).await, connect(&redis.url()).await);
+async fn dead_waiters_at_the_head_of_the_line_cost_two_seconds_at_most<S: Server>() {
+    let server = S::start();
+    let (locks, other) = (connect(&server.url()).await, connect(&server.url()).await);
     let guard = hold(&locks, "k").await;
-    let doomed = [(); 3].map(|()| holder_process(&redis.url(), &["k"]));
+    let doomed = [(); 3].map(|()| holder_process(&server.url(), &["k"]));
     in_line(&locks, "k", 3).await;
     let waiter = spawn_waiter(other.lock("k"));
     in_line(&locks, "k", 4).await;
     drop(doomed);
     guard.release().await.unwrap();
-    assert!(redis.query::<i64>(&["PTTL", "k"]) <= 2000);
+    assert!(server.time_left("k") <= ms(2000));
     let entered = within(ms(2000), "the live waiter enters", waiter);
     drop(entered.await.unwrap());
-    emptied(&redis).await;
+    emptied(&server).await;
 }
 
-#[tokio::test]
-async fn a_killed_reader_frees_only_its_own_share() {
-    let redis = Redis::start();
-    let (locks, other) = (connect(&redis.url()).await, connect(&redis.url()).await);
+async fn a_killed_reader_frees_only_its_own_share<S: Server>() {
+    let server = S::start();
+    let (locks, other) = (connect(&server.url()).await, connect(&server.url()).await);
     let reader = locks.lock("k").mode(Mode::Read).acquire().await.unwrap();
-    let mut doomed = holder_process(&redis.url(), &["k", "--read", "--lease", "1s"]);
+    let mut doomed = holder_process(&server.url(), &["k", "--read", "--lease", "1s"]);
     doomed.expect_line("held");
     doomed.kill();
     stays_busy(other.lock("k"), ms(1500)).await;
@@ -76,13 +85,12 @@ async fn a_killed_reader_frees_only_its_own_share() {
     drop(hold(&other, "k").await);
 }
 
-#[tokio::test]
-async fn a_killed_holders_permit_comes_back_after_its_own_lease() {
-    let redis = Redis::start();
-    let locks = connect(&redis.url()).await;
+async fn a_killed_holders_permit_comes_back_after_its_own_lease<S: Server>() {
+    let server = S::start();
+    let locks = connect(&server.url()).await;
     let permit = || locks.lock("k").permits(2);
     let first = permit().acquire().await.unwrap();
-    let mut doomed = holder_process(&redis.url(), &["k", "--permits", "2", "--lease", "2s"]);
+    let mut doomed = holder_process(&server.url(), &["k", "--permits", "2", "--lease", "2s"]);
     doomed.expect_line("held");
     doomed.kill();
     assert_busy(permit()).await;
@@ -92,21 +100,23 @@ async fn a_killed_holders_permit_comes_back_after_its_own_lease() {
     first.release().await.unwrap();
 }
 
-#[tokio::test]
-async fn min_hold_outlasts_a_killed_holders_lease() {
-    let redis = Redis::start();
-    let locks = connect(&redis.url()).await;
-    let mut job = holder_process(&redis.url(), &["k", "--lease", "600ms", "--min-hold", "1m"]);
+async fn min_hold_outlasts_a_killed_holders_lease<S: Server>() {
+    let server = S::start();
+    let locks = connect(&server.url()).await;
+    let mut job = holder_process(
+        &server.url(),
+        &["k", "--lease", "600ms", "--min-hold", "1m"],
+    );
     job.expect_line("held");
-    eventually("it has renewed", async || redis.calls("hget") > 0).await;
+    let renewals = server.renewals();
+    eventually("it has renewed", async || server.renewals() > renewals).await;
     job.kill();
     stays_busy(locks.lock("k"), ms(1200)).await;
-    assert!(redis.query::<i64>(&["PTTL", "k"]) > 40_000);
+    assert!(server.time_left("k") > ms(40_000));
 }
 
 #[cfg(target_os = "linux")]
-#[tokio::test]
-async fn a_clients_wall_clock_plays_no_part() {
+async fn a_clients_wall_clock_plays_no_part<S: Server>() {
     use std::process::Command;
 
     let directory = tempfile::tempdir().unwrap();
@@ -121,12 +131,12 @@ async fn a_clients_wall_clock_plays_no_part() {
         .status();
     assert!(built.expect("a C compiler").success());
 
-    let (redis, locks, _) = server_and_managers().await;
+    let (server, locks, _) = server_and_managers::<S>().await;
     let guard = hold(&locks, "k").await;
     let mut command = Command::new(env!("CARGO_BIN_EXE_holder"));
     command
         .env("LD_PRELOAD", library)
-        .args([&redis.url(), "k", "--lease", "1s"]);
+        .args([&server.url(), "k", "--lease", "1s"]);
     let skewed = lock_testkit::Process::spawn(&mut command);
     let clock: u64 = skewed.expect_line("clock").parse().unwrap();
     assert!(clock.abs_diff(guard.fencing_token() / 1_000_000) > 3000);

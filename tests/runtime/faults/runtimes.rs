@@ -9,7 +9,18 @@ use lock_runtime::{LockError, LockManager, LossReason};
 use lock_testkit::{Proxy, Redis, until};
 use tokio::runtime::{Builder, Runtime};
 
+use crate::servers::{Server, on_every_store};
 use crate::support::*;
+
+on_every_store![
+    #[test]:
+    a_body_that_blocks_its_thread_for_three_leases_keeps_the_lock,
+    a_body_blocked_past_its_deadline_is_not_polled_again_and_ends_as_lost,
+    a_hold_is_released_on_a_plain_thread_and_during_a_runtimes_shutdown,
+    a_request_that_dies_with_its_runtime_is_cleaned_up,
+    several_runtimes_share_one_manager_while_another_stands_still,
+    a_dropped_manager_closes_its_connections,
+];
 
 fn runtime() -> Runtime {
     Builder::new_current_thread().enable_all().build().unwrap()
@@ -24,10 +35,9 @@ fn orphan(url: &str) -> LockManager {
     })
 }
 
-#[test]
-fn a_body_that_blocks_its_thread_for_three_leases_keeps_the_lock() {
-    let redis = Redis::start();
-    let (locks, rival) = (orphan(&redis.url()), orphan(&redis.url()));
+fn a_body_that_blocks_its_thread_for_three_leases_keeps_the_lock<S: Server>() {
+    let server = S::start();
+    let (locks, rival) = (orphan(&server.url()), orphan(&server.url()));
     let one_worker = Builder::new_multi_thread()
         .worker_threads(1)
         .enable_all()
@@ -46,15 +56,14 @@ fn a_body_that_blocks_its_thread_for_three_leases_keeps_the_lock() {
     }
 }
 
-#[test]
-fn a_body_blocked_past_its_deadline_is_not_polled_again_and_ends_as_lost() {
-    let redis = Redis::start();
-    let locks = orphan(&redis.url());
+fn a_body_blocked_past_its_deadline_is_not_polled_again_and_ends_as_lost<S: Server>() {
+    let server = S::start();
+    let locks = orphan(&server.url());
     for awaits_again in [true, false] {
         let went_on = AtomicBool::new(false);
         let lock = locks.lock("k").lease(ms(500)).renew(false).wait(LONG);
         let call = lock.run(async |_| {
-            until("the key expires", || redis.keys().is_empty());
+            until("the key expires", || server.keys().is_empty());
             if awaits_again {
                 tokio::task::yield_now().await;
                 went_on.store(true, Ordering::SeqCst);
@@ -65,10 +74,9 @@ fn a_body_blocked_past_its_deadline_is_not_polled_again_and_ends_as_lost() {
     }
 }
 
-#[test]
-fn a_hold_is_released_on_a_plain_thread_and_during_a_runtimes_shutdown() {
-    let redis = Redis::start();
-    let locks = orphan(&redis.url());
+fn a_hold_is_released_on_a_plain_thread_and_during_a_runtimes_shutdown<S: Server>() {
+    let server = S::start();
+    let locks = orphan(&server.url());
     let guard = runtime().block_on(hold(&locks, "guard"));
     thread::spawn(|| drop(guard)).join().unwrap();
 
@@ -78,28 +86,26 @@ fn a_hold_is_released_on_a_plain_thread_and_during_a_runtimes_shutdown() {
     // The manager's last handle goes with the runtime.
     drop(locks);
     drop(doomed);
-    runtime().block_on(emptied(&redis));
+    runtime().block_on(emptied(&server));
 }
 
-#[test]
-fn a_request_that_dies_with_its_runtime_is_cleaned_up() {
-    let redis = Redis::start();
-    let proxy = Proxy::to(redis.port());
-    let locks = orphan(&proxy.url());
+fn a_request_that_dies_with_its_runtime_is_cleaned_up<S: Server>() {
+    let server = S::start();
+    let proxy = Proxy::to(server.port());
+    let locks = orphan(&S::url_through(&proxy));
     proxy.delay_replies(ms(300));
     let doomed = runtime();
     doomed.spawn(locks.lock("k").acquire());
     doomed.block_on(lock_testkit::eventually("it is granted", async || {
-        !redis.keys().is_empty()
+        !server.keys().is_empty()
     }));
     drop(doomed);
-    runtime().block_on(emptied(&redis));
+    runtime().block_on(emptied(&server));
 }
 
-#[test]
-fn several_runtimes_share_one_manager_while_another_stands_still() {
-    let redis = Redis::start();
-    let locks = orphan(&redis.url());
+fn several_runtimes_share_one_manager_while_another_stands_still<S: Server>() {
+    let server = S::start();
+    let locks = orphan(&server.url());
     let stalled = runtime();
     let mut forgotten = Box::pin(locks.lock("k").wait(LONG).acquire());
     assert!(
@@ -123,20 +129,21 @@ fn several_runtimes_share_one_manager_while_another_stands_still() {
     });
     assert_eq!(occupancy.most(), 1);
     drop(stalled.block_on(forgotten).unwrap());
-    runtime().block_on(emptied(&redis));
+    runtime().block_on(emptied(&server));
 }
 
-#[tokio::test]
-async fn a_dropped_manager_closes_its_connections() {
+fn a_dropped_manager_closes_its_connections<S: Server>() {
+    let runtime = runtime();
     let Proxied {
-        redis: _redis,
+        server: _server,
         proxy,
         locks,
         ..
-    } = Proxied::start().await;
+    } = runtime.block_on(Proxied::<S>::start());
     assert!(proxy.open_connections() > 0);
     drop(locks);
-    lock_testkit::eventually("they are closed", async || proxy.open_connections() == 0).await;
+    let are_closed = async || proxy.open_connections() == 0;
+    runtime.block_on(lock_testkit::eventually("they are closed", are_closed));
 }
 
 /// The only test of this program that touches the global manager.

@@ -3,74 +3,83 @@
 use std::future::pending;
 
 use lock_runtime::{LockManager, LossReason};
-use lock_testkit::{Port, Redis, eventually};
+use lock_testkit::{Port, Proxy, Redis, eventually};
 
+use super::another_server;
+use crate::servers::{Server, on_every_store};
 use crate::support::*;
 
-#[tokio::test]
-async fn a_server_that_is_down_is_unavailable_and_never_busy() {
-    let port = Port::reserve();
-    let url = format!("redis://127.0.0.1:{}", port.number());
-    assert_unavailable(LockManager::connect(url).await, "can't connect");
+on_every_store![
+    #[tokio::test]:
+    a_server_that_is_down_is_unavailable_and_never_busy,
+    a_failed_release_inside_the_lease_does_not_spoil_the_result,
+    a_deleted_key_is_lost_by_the_next_renewal_and_not_made_again,
+    a_release_that_finds_another_holder_reports_the_loss_and_frees_nothing,
+    a_restart_is_noticed_at_once_and_tokens_go_on_rising,
+    a_demoted_primary_is_left_for_the_one_its_name_now_leads_to,
+    a_login_that_failed_for_a_while_works_again,
+    a_server_that_refuses_writes_gets_few_connections,
+];
 
-    let (mut redis, locks, rival) = server_and_managers().await;
+async fn a_server_that_is_down_is_unavailable_and_never_busy<S: Server>() {
+    let port = Port::reserve();
+    let url = S::url_at(port.number());
+    assert_unavailable(LockManager::connect(url).await, S::DOWN);
+
+    let (mut server, locks, rival) = server_and_managers::<S>().await;
     let _guard = hold(&locks, "k").await;
     let waiter = tokio::spawn(rival.lock("k").wait(ms(2000)).acquire());
     in_line(&locks, "k", 1).await;
-    redis.kill();
+    server.kill();
     assert_unavailable(
         rival.lock("j").run(async |_| panic!("it ran")).await,
-        "can't connect",
+        S::DOWN,
     );
-    assert_unavailable(waiter.await.unwrap(), "can't connect");
+    assert_unavailable(waiter.await.unwrap(), S::DOWN);
 }
 
-#[tokio::test]
-async fn a_failed_release_inside_the_lease_does_not_spoil_the_result() {
-    let mut redis = Redis::start();
-    let locks = connect(&redis.url()).await;
+async fn a_failed_release_inside_the_lease_does_not_spoil_the_result<S: Server>() {
+    let mut server = S::start();
+    let locks = connect(&server.url()).await;
     let call = locks.lock("k").run(async |_| {
-        redis.kill();
+        server.kill();
         "redeemed"
     });
     assert_eq!(call.await.unwrap(), "redeemed");
 }
 
-#[tokio::test]
-async fn a_deleted_key_is_lost_by_the_next_renewal_and_not_made_again() {
-    let (redis, locks, _) = server_and_managers().await;
+async fn a_deleted_key_is_lost_by_the_next_renewal_and_not_made_again<S: Server>() {
+    let (server, locks, _) = server_and_managers::<S>().await;
     let call = locks.lock("k").lease(ms(3000)).run(async |_| {
-        redis.query::<()>(&["DEL", "k"]);
+        server.delete("k");
         pending::<()>().await;
     });
     assert_lost(
         within(ms(2000), "it is lost", call).await,
         LossReason::Removed,
     );
-    assert_eq!(redis.keys(), [""; 0]);
+    assert_eq!(server.keys(), [""; 0]);
 }
 
-#[tokio::test]
-async fn a_release_that_finds_a_successor_reports_the_loss_and_frees_nothing() {
-    let (redis, locks, rival) = server_and_managers().await;
-    let mut successor = None;
+async fn a_release_that_finds_another_holder_reports_the_loss_and_frees_nothing<S: Server>() {
+    let (server, locks, rival) = server_and_managers::<S>().await;
+    let mut next = None;
     let call = locks.lock("k").run(async |_| {
-        redis.query::<()>(&["DEL", "k"]);
-        successor = Some(hold(&rival, "k").await);
+        server.delete("k");
+        next = Some(hold(&rival, "k").await);
     });
     assert_lost(call.await, LossReason::Removed);
     assert_busy(locks.lock("k")).await;
-    successor.unwrap().release().await.unwrap();
+    next.unwrap().release().await.unwrap();
 }
 
-#[tokio::test]
-async fn a_restart_is_noticed_at_once_and_tokens_go_on_rising() {
-    let mut redis = Redis::start();
-    let locks = connect(&redis.url()).await;
+async fn a_restart_is_noticed_at_once_and_tokens_go_on_rising<S: Server>() {
+    let mut server = S::start();
+    let locks = connect(&server.url()).await;
     let renewed = hold(&locks, "renewed").await;
     let fixed = locks.lock("fixed").renew(false).acquire().await.unwrap();
-    subscribed(&redis, 1).await;
-    redis.restart();
+    subscribed(&server, 1).await;
+    server.restart_empty();
     let noticed = async { tokio::join!(renewed.lost(), fixed.lost()) };
     within(ms(1500), "the restart is noticed", noticed).await;
     let next = spawn_waiter(locks.lock("renewed")).await.unwrap();
@@ -79,7 +88,7 @@ async fn a_restart_is_noticed_at_once_and_tokens_go_on_rising() {
 
 #[tokio::test]
 async fn a_flushed_script_is_sent_again() {
-    let (redis, locks, _) = server_and_managers().await;
+    let (redis, locks, _) = server_and_managers::<Redis>().await;
     let flush = || redis.query::<()>(&["SCRIPT", "FLUSH"]);
     flush();
     locks.lock("k").run(async |_| flush()).await.unwrap();
@@ -88,7 +97,7 @@ async fn a_flushed_script_is_sent_again() {
 
 #[tokio::test]
 async fn a_full_server_grants_nothing_but_renews_and_releases() {
-    let (redis, locks, rival) = server_and_managers().await;
+    let (redis, locks, rival) = server_and_managers::<Redis>().await;
     let plain = locks.lock("plain").lease(ms(1000)).acquire().await.unwrap();
     let kept = locks
         .lock("kept")
@@ -134,51 +143,45 @@ async fn an_evicted_lock_is_lost() {
     assert!(!redis.query::<bool>(&["EXISTS", "k"]));
 }
 
-#[tokio::test]
-async fn a_demoted_primary_is_left_for_the_one_its_name_now_leads_to() {
+async fn a_demoted_primary_is_left_for_the_one_its_name_now_leads_to<S: Server>() {
     let Proxied {
-        redis: old,
+        server: old,
         proxy,
         locks,
         ..
-    } = Proxied::start().await;
+    } = Proxied::<S>::start().await;
     let guard = hold(&locks, "held").await;
-    let new = Redis::start();
+    let new = another_server::<S>();
     proxy.repoint(new.port());
-    old.query::<()>(&["REPLICAOF", "127.0.0.1", &new.port().to_string()]);
+    old.demote(new.port());
     // Two seconds, and the new server's grace period.
     let call = locks.lock("k").wait(ms(4500)).run(async |_| new.keys());
     assert_eq!(call.await.unwrap(), ["k"]);
     within(ms(2000), "the old hold is checked", guard.lost()).await;
 }
 
-#[tokio::test]
-async fn a_login_that_failed_for_a_while_works_again() {
-    let redis = Redis::start();
-    let set_user =
-        |state| redis.query::<()>(&["ACL", "SETUSER", "app", state, ">pw", "~*", "+@all"]);
-    set_user("on");
-    let locks = connect(&format!("redis://app:pw@{}", redis.address())).await;
-    set_user("off");
-    assert_unavailable(locks.lock("k").wait(LONG).acquire().await, "WRONGPASS");
-    set_user("on");
+async fn a_login_that_failed_for_a_while_works_again<S: Server>() {
+    let server = S::start();
+    let locks = connect(&server.set_login(true)).await;
+    server.set_login(false);
+    let refused = locks.lock("k").wait(LONG).acquire().await;
+    assert_unavailable(refused, S::LOGIN_REFUSED);
+    server.set_login(true);
     locks.lock("k").run(async |_| ()).await.unwrap();
 }
 
-#[tokio::test]
-async fn a_server_that_refuses_writes_gets_few_connections() {
-    let (redis, locks, _) = server_and_managers().await;
+async fn a_server_that_refuses_writes_gets_few_connections<S: Server>() {
+    let server = S::start();
+    let proxy = Proxy::to(server.port());
+    let url = S::url_through(&proxy);
+    let locks = connect(&url).await;
+    subscribed(&server, 1).await;
     let nowhere = Port::reserve();
-    redis.query::<()>(&["REPLICAOF", "127.0.0.1", &nowhere.number().to_string()]);
-    let connections = || {
-        redis
-            .info("total_connections_received")
-            .parse::<u128>()
-            .unwrap()
-    };
-    let (before, start) = (connections(), std::time::Instant::now());
+    server.demote(nowhere.number());
+    let (before, start) = (proxy.accepted(), std::time::Instant::now());
     for _ in 0..30 {
-        assert_unavailable(locks.lock("k").acquire().await, "READONLY");
+        assert_unavailable(locks.lock("k").acquire().await, S::READ_ONLY);
     }
-    assert!(connections() - before <= 5 + start.elapsed().as_millis() / 15);
+    let connections = u128::from(proxy.accepted() - before);
+    assert!(connections <= 4 + start.elapsed().as_millis() / 15);
 }

@@ -8,47 +8,62 @@ use lock_runtime::{Lock, LockError, LockManager, Mode};
 use lock_testkit::{Redis, eventually};
 use tokio::time::sleep;
 
+use crate::servers::{Server, on_every_store};
 use crate::support::*;
 
-#[tokio::test]
-async fn failing_fast_and_re_entering_cost_one_request_and_none() {
-    let (redis, locks, rival) = server_and_managers().await;
+on_every_store![
+    #[tokio::test]:
+    failing_fast_and_re_entering_cost_one_request_and_none,
+    a_process_asks_five_times_a_second_at_most_however_many_wait,
+    a_release_wakes_the_next_process_without_polling,
+    a_lost_notice_costs_under_a_second,
+    waiters_with_unequal_options_are_as_quiet,
+    a_short_wait_ends_with_a_last_try,
+];
+
+async fn failing_fast_and_re_entering_cost_one_request_and_none<S: Server>() {
+    let (server, locks, rival) = server_and_managers::<S>().await;
     let call = locks.lock("k").run(async |_| {
-        let before = redis.calls("exists");
+        let before = server.tries();
         locks.lock("k").run(async |_| ()).await.unwrap();
-        assert_eq!(redis.calls("exists"), before);
+        assert_eq!(server.tries(), before);
         assert_busy(rival.lock("k")).await;
-        assert_eq!(redis.calls("exists"), before + 1);
+        assert_eq!(server.tries(), before + 1);
     });
     call.await.unwrap();
 }
 
-#[tokio::test]
-async fn a_process_asks_five_times_a_second_at_most_however_many_wait() {
-    let (redis, locks, rival) = server_and_managers().await;
-    let _guard = hold(&rival, "ours").await;
-    redis.query::<()>(&["SET", "foreign", "x"]);
-    for key in ["ours", "foreign"] {
-        let (before, start) = (redis.calls("exists"), Instant::now());
-        let waiters = join_all((0..200).map(|_| stays_busy(locks.lock(key), ms(2000))));
-        let false_alarms = async {
-            loop {
-                redis.query::<()>(&["PUBLISH", "redisson_lock__channel:{foreign}", "0"]);
-                tokio::time::sleep(ms(20)).await;
-            }
-        };
-        tokio::select! {
-            _ = waiters => {}
-            () = false_alarms => {}
-        }
-        let allowed = 5 * (start.elapsed().as_secs() + 1);
-        assert!((2..=allowed).contains(&(redis.calls("exists") - before)));
-    }
+async fn asks_five_times_a_second_at_most(server: &impl Server, lock: Lock) {
+    let (before, start) = (server.tries(), Instant::now());
+    join_all((0..200).map(|_| stays_busy(lock.clone(), ms(2000)))).await;
+    let (tries, allowed) = (server.tries() - before, 5 * (start.elapsed().as_secs() + 1));
+    assert!((2..=allowed).contains(&tries), "{tries}");
+}
+
+async fn a_process_asks_five_times_a_second_at_most_however_many_wait<S: Server>() {
+    let (server, locks, rival) = server_and_managers::<S>().await;
+    let _guard = hold(&rival, "k").await;
+    asks_five_times_a_second_at_most(&server, locks.lock("k")).await;
 }
 
 #[tokio::test]
-async fn a_release_wakes_the_next_process_without_polling() {
-    let (_redis, locks, rival) = server_and_managers().await;
+async fn false_alarms_from_redisson_do_not_make_a_process_ask_more_often() {
+    let (redis, locks, _) = server_and_managers::<Redis>().await;
+    redis.query::<()>(&["SET", "foreign", "x"]);
+    let false_alarms = async {
+        loop {
+            redis.query::<()>(&["PUBLISH", "redisson_lock__channel:{foreign}", "0"]);
+            sleep(ms(20)).await;
+        }
+    };
+    tokio::select! {
+        () = asks_five_times_a_second_at_most(&redis, locks.lock("foreign")) => {}
+        () = false_alarms => {}
+    }
+}
+
+async fn a_release_wakes_the_next_process_without_polling<S: Server>() {
+    let (_server, locks, rival) = server_and_managers::<S>().await;
     let mut guard = hold(&rival, "k").await;
     // Polling would take half a second for each.
     within(ms(5000), "20 hand-overs", async {
@@ -62,16 +77,20 @@ async fn a_release_wakes_the_next_process_without_polling() {
     .await;
 }
 
-#[tokio::test]
-async fn a_lost_notice_or_a_silent_foreign_release_costs_under_a_second() {
-    let (redis, locks, rival) = server_and_managers().await;
-    redis.query::<()>(&["ACL", "SETUSER", "default", "-publish"]);
+async fn a_lost_notice_costs_under_a_second<S: Server>() {
+    let server = S::start();
+    server.lose_notices();
+    let (locks, rival) = two_managers(&server).await;
     let guard = hold(&rival, "k").await;
     let waiter = spawn_waiter(locks.lock("k"));
     in_line(&rival, "k", 1).await;
     guard.release().await.unwrap();
     drop(within(ms(1000), "the waiter enters", waiter).await.unwrap());
+}
 
+#[tokio::test]
+async fn a_silent_foreign_release_costs_under_a_second() {
+    let (redis, locks, _) = server_and_managers::<Redis>().await;
     redis.query::<()>(&["SET", "foreign", "x"]);
     let waiter = spawn_waiter(locks.lock("foreign"));
     eventually("it waits", async || foreign_watches(&redis) == 1).await;
@@ -88,13 +107,13 @@ fn foreign_watches(redis: &Redis) -> usize {
 async fn thousands_of_waits_share_the_connections_and_leave_no_subscription() {
     const KEYS: usize = 5000;
     let Proxied {
-        redis,
+        server: redis,
         proxy,
         locks,
         ..
-    } = Proxied::start().await;
+    } = Proxied::<Redis>::start().await;
     let guard = locks.lock("held").lease(ms(6000)).acquire().await.unwrap();
-    let mut fill = redis::cmd("MSET");
+    let mut fill = ::redis::cmd("MSET");
     (0..KEYS).for_each(|key| _ = fill.arg(key).arg("foreign"));
     fill.exec(&mut redis.connect().unwrap()).unwrap();
 
@@ -109,7 +128,7 @@ async fn thousands_of_waits_share_the_connections_and_leave_no_subscription() {
     .await;
 
     let keys = Vec::from_iter(0..KEYS);
-    redis::cmd("DEL")
+    ::redis::cmd("DEL")
         .arg(keys)
         .exec(&mut redis.connect().unwrap())
         .unwrap();
@@ -121,25 +140,40 @@ async fn thousands_of_waits_share_the_connections_and_leave_no_subscription() {
     emptied(&redis).await;
 }
 
-#[tokio::test]
-async fn waiters_with_unequal_options_are_as_quiet() {
-    let (redis, locks, rival) = server_and_managers().await;
+async fn waiters_with_unequal_options_are_as_quiet<S: Server>() {
+    let (server, locks, rival) = server_and_managers::<S>().await;
     let _guard = hold(&rival, "k").await;
+    // On Redis every request counts. Elsewhere one try takes several.
+    let count = || (server.as_redis()).map_or_else(|| server.tries(), Server::requests);
     let variants: [fn(Lock) -> Lock; 2] = [|lock| lock.lease(LONG), |lock| lock.mode(Mode::Read)];
     for variant in variants {
-        let (before, start) = (redis.calls("evalsha"), Instant::now());
+        let (before, start) = (count(), Instant::now());
         let waiter = |n: u64| match n % 2 {
             0 => stays_busy(locks.lock("k"), ms(20 * n)),
             _ => stays_busy(variant(locks.lock("k")), ms(20 * n)),
         };
         join_all((1..=100).map(waiter)).await;
-        assert!(redis.calls("evalsha") - before <= 5 * (start.elapsed().as_secs() + 1));
+        assert!(count() - before <= 5 * (start.elapsed().as_secs() + 1));
     }
 }
 
+async fn a_short_wait_ends_with_a_last_try<S: Server>() {
+    let server = S::start();
+    server.lose_notices();
+    let (locks, rival) = two_managers(&server).await;
+    // A slow dial would use up the wait.
+    locks.lock("warm-up").run(async |_| ()).await.unwrap();
+    let guard = hold(&rival, "k").await;
+    // The wait is shorter than a heartbeat.
+    let waiter = tokio::spawn(locks.lock("k").wait(ms(480)).acquire());
+    in_line(&rival, "k", 1).await;
+    guard.release().await.unwrap();
+    drop(waiter.await.unwrap().unwrap());
+}
+
 #[tokio::test]
-async fn a_short_wait_ends_with_a_last_try() {
-    let (redis, locks, _) = server_and_managers().await;
+async fn a_short_wait_for_a_foreign_lock_ends_with_a_last_try() {
+    let (redis, locks, _) = server_and_managers::<Redis>().await;
     redis.query::<()>(&["ACL", "SETUSER", "default", "-subscribe"]);
     redis.query::<()>(&["SET", "k", "x"]);
     let free = async {
