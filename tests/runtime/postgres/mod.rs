@@ -11,6 +11,7 @@ mod poolers;
 mod races;
 mod rows;
 mod setup;
+mod sharing;
 mod table;
 mod tap;
 #[cfg(feature = "tls")]
