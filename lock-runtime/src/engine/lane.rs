@@ -1,8 +1,10 @@
 //! Lanes carry requests to the store in batches: one for each tokio runtime that takes locks,
 //! and two for the watchdog.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::Poll::{Pending, Ready};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -131,18 +133,23 @@ async fn carry(
         engine.take_answers(answers, via);
     };
     let commit = session.keys_in_a_commit();
+    // Where each batch costs a commit, callers' requests wait until they match the number in flight,
+    // or fill a batch. The watchdog's never wait, as they may be repeats of those in flight.
+    let enough = commit.filter(|_| via == Lane::Caller).unwrap_or(0);
+    let may_go = |waiting: usize| waiting >= enough.min(unanswered.load(Ordering::Relaxed));
     let (mut in_flight, mut waiting) = (FuturesUnordered::new(), Vec::new());
     loop {
+        // This needs no waker: only polling `in_flight`, just before it, can change its outcome.
+        let count = waiting.len();
+        let answers_came = poll_fn(|_| may_go(count).then_some(()).map_or(Pending, Ready));
         tokio::select! {
             biased;
             Some(()) = in_flight.next() => {}
             Some(requests) = inbox.recv() => waiting.extend(requests),
+            () = answers_came, if count > 0 => {}
             else => return,
         }
-        // Where each batch costs a commit, new requests wait until they are as many as those under
-        // way, or fill a batch. Renewals never wait.
-        let enough = commit.filter(|_| via != Lane::Renewals).unwrap_or(0);
-        if waiting.len() < enough.min(unanswered.load(Ordering::Relaxed)).max(1) {
+        if waiting.is_empty() || !may_go(waiting.len()) {
             continue;
         }
         let mut ready = std::mem::take(&mut waiting);

@@ -84,7 +84,6 @@ impl Engine {
         let table = Table::new(
             identity.clone(),
             request_timeout,
-            store.hands_over(),
             Owners::new(),
             clock.now(),
         );
@@ -155,7 +154,7 @@ impl Engine {
 
     fn take_answers(self: &Arc<Self>, answers: Vec<Answer>, via: Lane) {
         self.change(via, |state, now, effects| {
-            // A late answer may call for a release, and the watchdog that would repeat it has stopped.
+            // Answers are ignored after the stop, since nothing could retry the releases that they cause.
             if state.is_finished() {
                 return;
             }

@@ -27,7 +27,6 @@ pub(crate) enum ErrorKind {
     /// It may pass by itself, as a timeout or a failover does. Waiters keep trying.
     Transient,
     /// A transient fault after which the connection is of no use. A new one may work at once.
-    #[cfg(any(test, feature = "postgres"))]
     Disconnected,
     /// A refusal, such as a wrong password. Waiters are told at once.
     Rejected,
@@ -100,8 +99,8 @@ impl StoreError {
         self
     }
 
-    pub fn perhaps_sent(mut self) -> Self {
-        self.may_have_run = true;
+    pub fn perhaps_sent_if(mut self, may_have_run: bool) -> Self {
+        self.may_have_run |= may_have_run;
         self
     }
 
@@ -122,7 +121,6 @@ impl StoreError {
         !matches!(self.kind, Rejected | ForbiddenKey | ForbiddenCommand)
     }
 
-    #[cfg(any(test, feature = "postgres"))]
     pub fn is_disconnection(&self) -> bool {
         self.kind == ErrorKind::Disconnected
     }

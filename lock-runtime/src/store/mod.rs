@@ -59,12 +59,6 @@ pub(crate) trait Store: Send + Sync {
         Ok(())
     }
 
-    /// Whether a release may hand the lock to a waiter. It may not if a grant must wait for
-    /// replicas, or if the store can't tell that the waiter's process is alive.
-    fn hands_over(&self) -> bool {
-        true
-    }
-
     /// Opens the session of one lane, inside the tokio runtime that will use it.
     fn session(self: Arc<Self>, lane: Lane) -> Arc<dyn Session>;
 

@@ -167,6 +167,10 @@ async fn a_grant_whose_answers_all_come_too_late_is_given_back<S: Server>() {
     proxy.delay_replies(ms(1300));
     let stuck = tokio::spawn(slow.lock("k").wait_forever().run(async |_| ()));
     eventually("it is granted", async || server.keys() == ["k"]).await;
+    // A database must be read before a row with a line is changed, and no read is answered in time.
+    if server.as_redis().is_none() {
+        emptied(&server).await;
+    }
     // Less than the lease, which each repeat of the request would extend.
     rival.lock("k").wait(LONG).run(async |_| ()).await.unwrap();
     assert!(!stuck.is_finished());

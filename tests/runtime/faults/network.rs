@@ -21,6 +21,7 @@ on_every_store![
     a_silent_server_is_unavailable_within_the_wait_and_a_request_timeout,
     the_same_manager_works_within_two_seconds_of_healing,
     a_link_slower_than_the_retries_still_works,
+    a_hold_is_renewed_while_its_connection_is_silent_and_dials_hang,
     a_half_open_subscriber_is_replaced,
     a_request_that_outlives_a_shutdown_does_not_hang_the_next,
 ];
@@ -216,6 +217,21 @@ async fn a_link_slower_than_the_retries_still_works<S: Server>() {
     proxy.delay_replies(ms(700));
     locks.lock("k").run(|_| sleep(ms(100))).await.unwrap();
     emptied(&server).await;
+}
+
+async fn a_hold_is_renewed_while_its_connection_is_silent_and_dials_hang<S: Server>() {
+    let Proxied {
+        server,
+        proxy,
+        locks,
+        rival,
+    } = Proxied::<S>::start().await;
+    let guard = locks.lock("held").lease(ms(4000)).acquire().await.unwrap();
+    let never_answers = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    proxy.repoint(never_answers.local_addr().unwrap().port());
+    proxy.intercept(&server.on_the_wire("held")).sent().await;
+    stays_busy(rival.lock("held"), ms(4500)).await;
+    guard.release().await.unwrap();
 }
 
 async fn a_half_open_subscriber_is_replaced<S: Server>() {

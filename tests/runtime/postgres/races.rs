@@ -126,20 +126,19 @@ async fn a_reader_enters_beside_a_reader_that_has_just_come_but_not_beside_a_wri
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_writers_token_is_greater_than_that_of_a_hold_that_came_and_went_after_its_read() {
+async fn a_lone_holders_token_is_above_that_of_a_hold_that_came_and_went_after_its_read() {
     let postgres = Postgres::start();
     let locks = patient(&postgres.url()).await;
     let now = micros(&postgres);
-    insert_row(
-        &postgres,
-        "k",
-        now,
-        &foreign_holder(1, r#""write""#, now, ms(0)),
-    );
+    let expired = foreign_holder(1, r#""write""#, now, ms(0));
     let later = now + 3_600_000_000;
     let hold = format!("last_token = {later}, version = 2");
-    let guard = outrun(&postgres, locks.lock("k").acquire(), &hold).await;
-    assert!(guard.unwrap().fencing_token() > later);
+    for lock in [locks.lock("k"), locks.lock("k").permits(1)] {
+        insert_row(&postgres, "k", now, &expired);
+        let guard = outrun(&postgres, lock.acquire(), &hold).await.unwrap();
+        assert!(guard.fencing_token() > later);
+        guard.release().await.unwrap();
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -164,7 +163,9 @@ async fn a_release_calls_in_a_waiter_that_joined_after_its_read() {
     let ours = "SELECT entry FROM unnest(entries) AS entry WHERE entry NOT LIKE '%elsewhere%'";
     let change = format!("entries = ARRAY({ours}) || ARRAY[{waiter}], version = 2");
     outrun(&postgres, guard.release(), &change).await.unwrap();
-    listener.send_line(r"SELECT \watch 0.05");
+    // psql shows notices only after a statement.
+    let ask_often = "SELECT pg_sleep(0.05);".repeat(200);
+    listener.send_line(&ask_often);
     let notice = listener.expect_line("Asynchronous notification");
     assert!(notice.contains("=k admitted 2"), "{notice}");
 }

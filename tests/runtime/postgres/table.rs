@@ -143,3 +143,12 @@ async fn no_table_is_created_where_a_publication_would_include_it() {
     take_and_free(&patient(&postgres.url()).await, "k").await;
     assert_eq!(try_connect(&in_schema).await.is_ok(), version >= 150_000);
 }
+
+#[tokio::test]
+async fn a_release_reports_the_loss_if_the_table_was_dropped_under_its_hold() {
+    let postgres = Postgres::start();
+    let locks = patient(&postgres.url()).await;
+    let guard = hold(&locks, "k").await;
+    postgres.query("DROP TABLE lock_records");
+    assert!(guard.release().await.unwrap_err().is_lost());
+}

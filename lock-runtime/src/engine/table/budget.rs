@@ -12,7 +12,7 @@ const SPACING: Duration = Duration::from_nanos(1_000_000_000 / REPEATS_PER_SECON
 const BURST: Duration = Duration::from_millis(100);
 
 pub(super) struct Budget {
-    /// When the requests booked so far would all have gone, if they went evenly spaced.
+    /// The next free time to send, with requests evenly spaced.
     spent_until: Moment,
 }
 

@@ -15,7 +15,7 @@ struct State {
     /// Passes before the store can expire the key. Renewals move it.
     deadline: Moment,
     at_deadline: LossReason,
-    /// `max_hold`, or the end of a shutdown's grace. Nothing moves it later.
+    /// `max_hold`, or the end of a shutdown's grace. No renewal extends it.
     limit: Option<Moment>,
     at_limit: LossReason,
     loss: Option<LossReason>,

@@ -112,7 +112,7 @@ impl Grant {
             && !self.lease.is_in_doubt()
             && passes < TURN_BODIES
             && turn < TURN_TIME
-            // The next process's token is the store's time, so ours must stay below that.
+            // Each pass adds one to the token, which must not outrun the store's clock.
             && u128::from(passes) <= turn.as_micros()
             && self.lease.end.loss(step.now).is_none();
         if may_pass && let Some(next) = queue.pop_if(|next| next.terms == leaver.terms) {

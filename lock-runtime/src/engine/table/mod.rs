@@ -51,13 +51,7 @@ struct TimedKey {
 }
 
 impl Table {
-    pub fn new(
-        identity: Identity,
-        request_timeout: Duration,
-        hands_over: bool,
-        owners: Owners,
-        now: Moment,
-    ) -> Self {
+    pub fn new(identity: Identity, request_timeout: Duration, owners: Owners, now: Moment) -> Self {
         Self {
             keys: HashMap::new(),
             timers: BTreeMap::new(),
@@ -65,7 +59,6 @@ impl Table {
             common: Common {
                 identity,
                 request_timeout,
-                hands_over,
                 epoch: now,
                 heartbeats: Budget::new(now),
                 releases: Budget::new(now),

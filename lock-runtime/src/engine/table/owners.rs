@@ -57,8 +57,8 @@ impl Owners {
         self.past_waiters.push_back(owner);
     }
 
-    /// Copies of a snapshot also hear each other's notices, so an owner that we don't know may be
-    /// another copy's, and hold its lock rightly.
+    /// Only these owners may be released on a notice. Clones of a virtual machine hear each other's
+    /// notices, so an unknown owner may be a clone's.
     pub fn is_past_waiter(&self, owner: Owner) -> bool {
         self.past_waiters.contains(&owner)
     }

@@ -18,7 +18,7 @@ use crate::store::{Keep, Leaving, Op, Owner, StoreError};
 
 pub(super) struct Release {
     pub owner: Owner,
-    /// A repeat asks for the whole linger: what held up the release may have held up a write too.
+    /// Each repeat asks for the whole linger, as the body's write may be delayed just as much.
     keep: Keep,
     /// Set if the owner is known to have held the lock.
     hold: Option<EndedHold>,

@@ -11,7 +11,7 @@ use crate::model::{Moment, Terms};
 use crate::store::{Op, Owner};
 
 pub(super) struct Spares {
-    /// Each is due when its answer must be taken for lost.
+    /// The spares that have no answer yet, by when they time out.
     pub unanswered: Agenda<Terms>,
     /// How many more may be sent. A busy key sets it to zero, and each grant raises it again.
     allowance: usize,

@@ -16,8 +16,6 @@ use crate::store::{Identity, Key, Op, Owner, Request, StoreError};
 pub(super) struct Common {
     pub identity: Identity,
     pub request_timeout: Duration,
-    /// Whether the store lets a notice grant a lock.
-    pub hands_over: bool,
     /// Renewals are timed on a grid that starts here.
     pub epoch: Moment,
     /// Two budgets, so that no crowd of waiters delays a release. Renewals have no limit.

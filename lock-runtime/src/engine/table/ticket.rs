@@ -163,7 +163,7 @@ impl Ticket {
 
     /// Notes that a body under this hold was cut short, so that the key stays taken as it asks.
     pub fn cut(&self, body: StartedBody, is_nested: bool, times: &BodyTimes, now: Moment) {
-        // A fixed lease must end on time, and a lock that was removed has no entry to keep.
+        // Don't prolong a fixed lease that has ended, or a lock that was removed.
         let loss = self.loss(|| now);
         if !matches!(loss, Some(LossReason::LeaseEnded | LossReason::Removed)) {
             let aftermath = times.cut(body, self.terms.lease, is_nested, now);

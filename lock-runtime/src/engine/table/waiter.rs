@@ -105,7 +105,7 @@ impl Waiter {
         matches!(self.obstacle(), Some(Failure::Busy(_)))
     }
 
-    /// Whether the store's last answer would also have been given to a caller with this access.
+    /// Whether the store's last refusal also applies to a caller with this access.
     pub fn speaks_for(&self, access: Access) -> bool {
         let bars_all = |holder: &Holder| holder.is_foreign() || holder.mode() == Some(Mode::Write);
         access == self.terms.access
@@ -129,8 +129,7 @@ impl Waiter {
         self.retry.sent(step.now);
 
         let (place, request, lease) = (self.place, self.requests, self.terms.lease);
-        let takes_hand_over =
-            step.common.hands_over && self.terms.takes_hand_over() && request < RequestNumber::MAX;
+        let takes_hand_over = self.terms.takes_hand_over() && request < RequestNumber::MAX;
         let hand_over = takes_hand_over.then_some(HandOver { request, lease });
         self.send_times.retain(|it| step.now < it.1 + lease / 3);
         self.send_times.push((request, step.now));
@@ -148,7 +147,7 @@ impl Waiter {
             .get_or_insert(sent + step.common.request_timeout);
     }
 
-    /// If the owner must be given back, takes a new one that asks after a rest, and returns the old.
+    /// Once a usable answer is overdue, switches to a new owner, and returns the old one to release.
     pub fn start_over(&mut self, step: &mut Step<'_>) -> Option<Owner> {
         self.give_back_at.take_if(|at| *at <= step.now)?;
         self.requests = 0;
@@ -189,7 +188,8 @@ impl Waiter {
             self.retry
                 .hint(step.now + expires_in + Duration::from_millis(1));
         }
-        self.obstacle = Some(Failure::Busy(blocked.holder));
+        // If the waiter was called in meanwhile, this refusal is out of date.
+        self.obstacle = (!self.is_urgent).then_some(Failure::Busy(blocked.holder));
     }
 
     /// Takes in the failure of the request that was sent at `sent`.

@@ -16,7 +16,11 @@ const PASSING_CLASSES: [&str; 6] = ["08", "40", "53", "55", "57", "58"];
 pub(super) fn from_client(address: &str, error: Error) -> StoreError {
     if let Some(refusal) = error.as_db_error() {
         let message = format!("{address} answered: {}", refusal.message());
-        return StoreError::new(kind_of(refusal), message).caused_by(error_code(refusal));
+        let fault = StoreError::new(kind_of(refusal), message).caused_by(error_code(refusal));
+        return match server_has_changed(refusal) {
+            true => fault.unsent(),
+            false => fault,
+        };
     }
     let io_error = error.source().and_then(|cause| cause.downcast_ref());
     // rustls reports a bad certificate as invalid data.
@@ -37,14 +41,13 @@ pub(super) fn skipped_standby(warning: &DbError) -> bool {
     warning.routine() == Some("SyncRepWaitForLSN")
 }
 
-/// Whether the session has ended, or the server or the table is no longer what the dial found. The
-/// next dial follows such a change, or names it.
-fn needs_new_connection(refusal: &DbError) -> bool {
+/// Whether the statement did nothing, as the server or the table is no longer what the dial found.
+/// The next dial follows such a change, or names it.
+fn server_has_changed(refusal: &DbError) -> bool {
     match *refusal.code() {
         // Without a unique `key_hash`, the `ON CONFLICT` of an insert is an invalid reference.
         SqlState::UNDEFINED_TABLE | SqlState::INVALID_COLUMN_REFERENCE => true,
         SqlState::READ_ONLY_SQL_TRANSACTION | SqlState::UNDEFINED_PSTATEMENT => true,
-        SqlState::ADMIN_SHUTDOWN => true,
         SqlState::INVALID_TEXT_REPRESENTATION => refusal.message().contains(HAS_CHANGED),
         _ => false,
     }
@@ -78,7 +81,7 @@ fn error_code(refusal: &DbError) -> String {
 
 fn kind_of(refusal: &DbError) -> ErrorKind {
     let is_in = |class| refusal.code().code().starts_with(class);
-    if needs_new_connection(refusal) {
+    if server_has_changed(refusal) || *refusal.code() == SqlState::ADMIN_SHUTDOWN {
         ErrorKind::Disconnected
     } else if PASSING_CLASSES.into_iter().any(is_in) && !is_poolers_refusal(refusal) {
         ErrorKind::Transient

@@ -65,10 +65,13 @@ impl Rows for Connection {
         }
         // It is drawn for each write, as two copies of one VM snapshot would count alike.
         let version = getrandom::u64().map_err(StoreError::transient)? as i64;
-        let (unread, edited) = tokio::try_join!(
+        let written = tokio::try_join!(
             self.insert_and_delete(&new, &leaving, version),
             self.edit(&edits, version)
-        )?;
+        );
+        // Of two statements, the other may have committed.
+        let are_two = (1..changes.len()).contains(&edits.len());
+        let (unread, edited) = written.map_err(|fault| fault.perhaps_sent_if(are_two))?;
         self.count_dead_rows(unread.len() + edited.len());
         let outcome = |(hash, (_, change)): (_, &(_, Change))| match change {
             Change::Create(_) => unread.get(hash).map(|&token| Written::Created { token }),

@@ -153,7 +153,7 @@ impl Database {
             let grants = table.grants(role);
             format!("the role {role:?} may not use {name}. Run: {grants}")
         } else {
-            // Refusing would stop the application, and leave the table as open as it is.
+            // Only warn: refusing to connect wouldn't close the table.
             if found.is_exposed {
                 self.exposure_warning.call_once(|| {
                     tracing::warn!(

@@ -170,8 +170,8 @@ fn clock(commit: &str, proof: &str) -> String {
 /// The statement for `rows::Edit`, which says what the conditions mean.
 ///
 /// - It waits for the disk only if a durable edit is made.
-/// - `RETURNING` can't show the old version. So where that is not the one seen, the new version is
-///   inverted, and that shows.
+/// - `RETURNING` can't show the old version. So if that is not the one seen, the row gets
+///   `~new_version`, which `RETURNING` can tell from `new_version`.
 /// - A notice leaves the server with the commit, so a waiter that it calls in finds the new row.
 fn edit(table: &str, proof: &str) -> String {
     let still_holds = format!(

@@ -16,7 +16,7 @@ pub(crate) type Notices = Vec<(ClientId, Hint)>;
 pub(crate) type Listens<'a> = &'a dyn Fn(ClientId) -> bool;
 
 /// One operation of one client on a record. Owners in its methods are that client's.
-pub(super) struct Change<'a> {
+pub(super) struct Operation<'a> {
     pub record: &'a mut Record,
     pub client: &'a Identity,
     pub now: Micros,
@@ -24,7 +24,7 @@ pub(super) struct Change<'a> {
     pub notices: Notices,
 }
 
-impl Change<'_> {
+impl Operation<'_> {
     /// The owner's entry as a holder or a keeper.
     pub fn holder(&mut self, owner: Owner) -> Option<&mut Entry> {
         let mut holders = self.record.holders.iter_mut();

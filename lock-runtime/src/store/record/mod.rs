@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use self::entry::later;
 pub(crate) use self::entry::{Entry, Micros, Role};
-use self::line::Change;
+use self::line::Operation;
 pub(crate) use self::line::{Listens, Notices};
 pub(crate) use self::state::{Neighbours, Record};
 use super::{Claim, Forced, Hint, Identity, InLine, Keep, Op, Owner, Place, Reply};
@@ -38,7 +38,7 @@ impl Record {
         now: Micros,
         listens: Listens<'_>,
     ) -> (Reply, Notices) {
-        let mut change = Change {
+        let mut operation = Operation {
             record: self,
             client,
             now,
@@ -46,15 +46,15 @@ impl Record {
             notices: Vec::new(),
         };
         let reply = match op {
-            Op::Acquire { claim, ttl, line } => change.acquire(claim, *ttl, *line),
+            Op::Acquire { claim, ttl, line } => operation.acquire(claim, *ttl, *line),
             Op::Renew { claim, ttl, token } => {
-                Reply::Renewed(change.extend(claim, *ttl, Some(*token)).is_some())
+                Reply::Renewed(operation.extend(claim, *ttl, Some(*token)).is_some())
             }
-            Op::Release { owner, leaving } => change.release(*owner, leaving.keep()),
-            Op::Inspect => Reply::Inspected(change.record.inspect(key, now)),
-            Op::ForceRelease => Reply::Forced(change.force_release()),
+            Op::Release { owner, leaving } => operation.release(*owner, leaving.keep()),
+            Op::Inspect => Reply::Inspected(operation.record.inspect(key, now)),
+            Op::ForceRelease => Reply::Forced(operation.force_release()),
         };
-        let notices = change.notices;
+        let notices = operation.notices;
         if self.is_empty() {
             self.streak_began = None;
         }
@@ -63,7 +63,7 @@ impl Record {
 }
 
 /// The operations.
-impl Change<'_> {
+impl Operation<'_> {
     fn acquire(&mut self, claim: &Claim, ttl: Duration, line: Option<InLine>) -> Reply {
         // The owner may hold already: the request came twice, or it has not heard of its hand-over.
         if let Some(token) = self.extend(claim, ttl, None) {

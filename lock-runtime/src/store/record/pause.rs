@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::entry::Entry;
-use super::line::Change;
+use super::line::Operation;
 use super::state::Neighbours;
 use crate::model::Access;
 use crate::model::timing::{
@@ -12,7 +12,7 @@ use crate::model::timing::{
 };
 use crate::store::Hint;
 
-impl Change<'_> {
+impl Operation<'_> {
     /// Dissolves the line if a pause is due now that `leaver` has released. Returns how long the
     /// leaver's process must then stay away.
     pub fn break_streak(&mut self, leaver: &Entry) -> Option<Duration> {

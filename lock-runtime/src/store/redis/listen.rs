@@ -129,7 +129,7 @@ impl Listener<'_> {
                     heard => {
                         replacement.set(Fuse::terminated());
                         match self.is_subscribed {
-                            true => self.pass_on(heard, &own_channel),
+                            true => self.forward(heard, &own_channel),
                             false => self.subscribed(heard, &own_channel)?,
                         }
                     }
@@ -175,7 +175,7 @@ impl Listener<'_> {
             && !keys_primary.endpoint.server().grace.is_running()
     }
 
-    fn pass_on(&self, heard: Heard, own_channel: &str) {
+    fn forward(&self, heard: Heard, own_channel: &str) {
         let notice = match heard {
             Heard::Message { channel, payload } if channel == own_channel.as_bytes() => {
                 match wire::parse_notice(&payload) {

@@ -86,10 +86,6 @@ impl Store for RedisStore {
         self.discovery.connect(&self.state).await
     }
 
-    fn hands_over(&self) -> bool {
-        self.state.replica_acks == 0
-    }
-
     fn session(self: Arc<Self>, lane: Lane) -> Arc<dyn Session> {
         let (state, discovery) = (self.state.clone(), self.discovery.clone());
         Arc::new(RedisSession::new(state, discovery, lane))

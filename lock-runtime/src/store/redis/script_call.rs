@@ -74,19 +74,23 @@ impl<'a> ScriptCall<'a> {
                 Outcome::SendAgain => {}
                 Outcome::NewPrimary => match Box::pin(self.learn_routes()).await {
                     Ok(()) => {}
-                    Err(fault) if self.repeated => break fault.perhaps_sent(),
                     Err(fault) => break fault.unsent(),
                 },
                 Outcome::Split => return self.run_by_key(respond).await,
-                Outcome::Failed(fault) if self.repeated => break fault.perhaps_sent(),
                 Outcome::Failed(fault) => break fault,
             }
         };
         if fault.is_transient() {
             self.store().routes_in_doubt.notify_one();
         }
-        let failed = |request| (request, Err(fault.clone()));
-        respond(self.requests.into_iter().map(failed).collect());
+        respond(self.fail(fault, |_| true));
+    }
+
+    /// Takes out the requests that are `affected`, and answers them with the fault.
+    fn fail(&mut self, fault: StoreError, affected: fn(&Op) -> bool) -> Vec<Answer> {
+        let fault = fault.perhaps_sent_if(self.repeated);
+        let failed = self.requests.extract_if(.., |it| affected(&it.op));
+        failed.map(|it| (it, Err(fault.clone()))).collect()
     }
 
     /// Only the routes show whether the node was promoted, and so is due a grace period.
@@ -136,17 +140,7 @@ impl<'a> ScriptCall<'a> {
             Err(fault) => return Outcome::Failed(fault),
         };
         if may_grant && let Err(fault) = connection.server.grace.check() {
-            let fault = if self.repeated {
-                fault.perhaps_sent()
-            } else {
-                fault
-            };
-            let acquires = self.requests.extract_if(.., |it| it.op.is_acquire());
-            respond(
-                acquires
-                    .map(|request| (request, Err(fault.clone())))
-                    .collect(),
-            );
+            respond(self.fail(fault, Op::is_acquire));
             if self.requests.is_empty() {
                 return Outcome::Answered;
             }
@@ -257,7 +251,7 @@ impl<'a> ScriptCall<'a> {
     /// A connection can die unseen while it is idle, so the requests get one more try on a new one.
     fn broke(&mut self, fault: StoreError) -> Outcome {
         let is_repeatable = |request: &Request| !matches!(request.op, Op::ForceRelease);
-        if fault::is_break(&fault) && !self.repeated && self.requests.iter().all(is_repeatable) {
+        if fault.is_disconnection() && !self.repeated && self.requests.iter().all(is_repeatable) {
             self.repeated = true;
             self.node.pool.suspect_idle();
             self.node = self.nodes.for_key(&self.requests[0].key);

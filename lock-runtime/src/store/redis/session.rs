@@ -71,12 +71,18 @@ impl Session for RedisSession {
         self.nodes.task.drive().await;
     }
 
-    async fn execute(&self, batch: Vec<Request>, answer: &(dyn Fn(Vec<Answer>) + Sync)) {
+    async fn execute(&self, mut batch: Vec<Request>, answer: &(dyn Fn(Vec<Answer>) + Sync)) {
         let store = &self.nodes.store;
         let deadline = Instant::now() + store.dialer.timeout;
         if let Err(fault) = self.connected(deadline).await {
             let failed = |request| (request, Err(fault.clone()));
             return answer(batch.into_iter().map(failed).collect());
+        }
+        // A grant must wait for the replicas, which a hand-over can't.
+        for request in batch.iter_mut().filter(|_| store.replica_acks > 0) {
+            if let Op::Acquire { line: Some(it), .. } = &mut request.op {
+                it.hand_over = None;
+            }
         }
         if batch.len() <= 1 {
             return self.run(batch, deadline, answer).await;

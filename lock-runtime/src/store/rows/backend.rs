@@ -119,6 +119,6 @@ pub(crate) enum Written {
         token: u64,
     },
     Yes,
-    /// An edit changed the version, and found another than the one that was read.
+    /// Written, but someone else has come or gone since the read. Only for a new version.
     OnChangedRow,
 }

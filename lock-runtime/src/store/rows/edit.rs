@@ -20,7 +20,7 @@ pub(crate) struct Edit {
     /// in time has another text, so it stays, and takes up room.
     pub expired: Vec<String>,
     pub added: Vec<String>,
-    pub grant: Option<Grant>,
+    pub grant: Option<GrantConditions>,
     /// `None` for renewals and heartbeats, which keep the row's version and its `sole_owner`.
     pub new_version: Option<NewVersion>,
     /// Whether it must be on disk before it is reported. Only holds need that: a place in line that
@@ -30,13 +30,14 @@ pub(crate) struct Edit {
     pub notices: Notices,
 }
 
+/// The conditions under which an edit may add holders.
 #[derive(Debug, Clone)]
-pub(crate) struct Grant {
+pub(crate) struct GrantConditions {
     /// Afterwards, every entry without [`format::WAITER`] must contain this text, and there may be
     /// at most `capacity` of those.
     pub access: String,
     pub capacity: i64,
-    /// Given for an exclusive grant, whose token must be the greatest yet. The row must still have
+    /// Given for a lone holder, whose token must be the greatest yet. The row must still have
     /// this `last_token`.
     pub seen_token: Option<u64>,
     /// `last_token` rises to this, and by one at least.
@@ -75,7 +76,7 @@ impl Edit {
             required: texts(&required),
             expired: texts(&expired),
             added: added.into_values().map(format::encode).collect(),
-            grant: Grant::between(stored, decided),
+            grant: GrantConditions::between(stored, decided),
             new_version: (!only_extends).then(|| NewVersion {
                 seen: stored.version,
                 sole_owner: format::sole_owner(decided),
@@ -90,7 +91,7 @@ impl Edit {
     }
 }
 
-impl Grant {
+impl GrantConditions {
     fn between(stored: &Content, decided: &Record) -> Option<Self> {
         let access = decided
             .holders
@@ -99,7 +100,7 @@ impl Grant {
         (decided.last_token != stored.last_token).then(|| Self {
             access: format::access_text(access),
             capacity: access.capacity().try_into().unwrap_or(i64::MAX),
-            seen_token: (access == Access::Write).then_some(stored.last_token),
+            seen_token: (access.capacity() == 1).then_some(stored.last_token),
             token: decided.last_token,
         })
     }

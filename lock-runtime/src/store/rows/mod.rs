@@ -94,11 +94,6 @@ impl Store for RowStore {
         self.endpoint.visit().await
     }
 
-    /// A database can't tell whether a waiter is still there, so each waiter asks for itself.
-    fn hands_over(&self) -> bool {
-        false
-    }
-
     fn session(self: Arc<Self>, lane: Lane) -> Arc<dyn Session> {
         self.watchdog.note_session(lane);
         let task = LaneTask::new();
@@ -107,14 +102,14 @@ impl Store for RowStore {
     }
 
     async fn listen(&self, notify: &(dyn Fn(Notice) + Sync)) {
-        let deliver = async {
+        let forward = async {
             let mut notices = self.notices.lock().await;
             while let Some(notice) = notices.recv().await {
                 notify(notice);
             }
         };
         tokio::join!(
-            deliver,
+            forward,
             self.links.tend(REDIAL),
             self.polls.run(&self.links.cleanup),
             self.keep_sweeping(),

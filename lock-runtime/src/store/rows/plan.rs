@@ -10,7 +10,7 @@ use super::format::{self, Content, FORMAT};
 use crate::store::record::{Micros, Notices, Record};
 use crate::store::{Hint, Identity, Leaving, Op, Owner, Place, Reply, StoreError};
 
-/// Stands for the server's time in a row that is about to be created. Any late time would do.
+/// A placeholder for the server's time in a new row. Only offsets from it are stored.
 const CREATION: Micros = 1 << 50;
 
 /// A release with no owner removes expired entries, and calls in the waiters that may enter.
@@ -57,7 +57,7 @@ pub(super) fn decide(
     };
     let (now, stored) = (row.now, decode(row)?);
     let (plan, notices) = apply(us, key, ops, stored.record(), now);
-    // A repeated grant has an edit too. So it waits for a standby that missed the first one.
+    // A repeated acquire rewrites its entry, so that its commit also waits for the standbys.
     let mut edit = Edit::between(&stored, &plan.record, us.client, now);
     edit.notices = notices;
     let only_looks = ops.iter().all(|op| matches!(op, Op::Inspect));
@@ -90,8 +90,10 @@ fn without_row(us: &Identity, key: &str, ops: &[&Op]) -> Plan {
 fn apply(us: &Identity, key: &str, ops: &[&Op], record: Record, now: Micros) -> (Plan, Notices) {
     let (mut plan, mut for_others) = (Plan::default(), Notices::new());
     plan.record = record;
+    // A database can't tell whether a waiter is still there, so it hands no lock over.
+    let is_known_to_listen = |_| false;
     for op in ops {
-        let (reply, notices) = plan.record.apply(us, key, op, now, &|_| false);
+        let (reply, notices) = plan.record.apply(us, key, op, now, &is_known_to_listen);
         plan.replies.push(reply);
         for (client, hint) in notices {
             match client == us.client {

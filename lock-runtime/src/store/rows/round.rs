@@ -112,12 +112,8 @@ impl Round<'_> {
     }
 
     fn fail(&self, mut tasks: Vec<Task>, fault: &StoreError) -> Vec<Task> {
-        (self.answer)(
-            tasks
-                .iter_mut()
-                .flat_map(|it| it.fail_or_keep(fault))
-                .collect(),
-        );
+        let failed = tasks.iter_mut().flat_map(|it| it.fail_or_keep(fault));
+        (self.answer)(failed.collect());
         tasks.retain(|task| !task.requests.is_empty());
         tasks
     }

@@ -12,7 +12,7 @@ use super::polling::Polls;
 use super::round::Round;
 use super::task::Task;
 use crate::store::link::{LaneTask, Route};
-use crate::store::{Answer, Key, Lane, Request, Session, StoreError};
+use crate::store::{Answer, Key, Lane, Op, Request, Session, StoreError};
 
 /// Enough full batches to hide the network's delay.
 const BATCHES_AT_ONCE: usize = 8;
@@ -78,12 +78,12 @@ impl Session for RowSession {
             let connection = match &connection {
                 Ok(connection) => connection,
                 Err(fault) => {
-                    return answer(
-                        tasks
-                            .iter_mut()
-                            .flat_map(|it| it.fail(fault, |_| true))
-                            .collect(),
-                    );
+                    // Only acquires need the watchdog's connections too, so the rest try again.
+                    let affected = |op: &Op| !may_grant || op.is_acquire();
+                    let failed = tasks.iter_mut().flat_map(|it| it.fail(fault, affected));
+                    answer(failed.collect());
+                    tasks.retain(|task| !task.requests.is_empty());
+                    continue;
                 }
             };
             let polls = &self.polls;

@@ -45,10 +45,7 @@ impl Task {
 
     /// Takes out the requests that are `affected`, and answers them with the fault.
     pub fn fail(&mut self, fault: &StoreError, affected: impl Fn(&Op) -> bool) -> Vec<Answer> {
-        let fault = match self.may_have_run {
-            true => fault.clone().perhaps_sent(),
-            false => fault.clone(),
-        };
+        let fault = fault.clone().perhaps_sent_if(self.may_have_run);
         let failed = (self.requests).extract_if(.., |request| affected(&request.op));
         failed.map(|it| (it, Err(fault.clone()))).collect()
     }

@@ -138,7 +138,9 @@ impl KeyState {
         let doubted_at = self.doubted_at;
         if let Some(waiter) = self.waiter_of(owner) {
             match waiter.handed_since(request, step.now) {
-                Some(sent) if doubted_at < Some(sent) => self.granted(token, sent, step),
+                Some(sent) if doubted_at.is_none_or(|doubt| doubt < sent) => {
+                    self.granted(token, sent, step);
+                }
                 // The notice can't be trusted, so ask. If we do hold the lock, the answer says so.
                 _ => waiter.admitted(step.now),
             }
@@ -180,6 +182,8 @@ impl KeyState {
         }
         if grant.is_vacant() {
             self.replace_owner(owner, terms, place, step);
+            // The grant is still in the way of the new waiter's first request, but not of its next.
+            self.waiter.iter_mut().for_each(|it| it.admitted(step.now));
             return false;
         }
         if self.doubted_at >= Some(grant.lease.began) {

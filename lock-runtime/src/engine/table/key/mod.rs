@@ -175,7 +175,7 @@ impl KeyState {
     fn release(&mut self, mut release: Release, step: &mut Step<'_>) {
         release.send(step);
 
-        // A steady stream of releases must not keep a queued caller from ever asking.
+        // While callers are queued, only one release at a time makes them wait, or they might starve.
         release.bars_asking = self.barring_releases == 0 || self.queue.len() == 0;
         self.barring_releases += u32::from(release.bars_asking);
         let owner = release.owner;

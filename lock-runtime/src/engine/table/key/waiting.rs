@@ -53,8 +53,7 @@ impl KeyState {
         }
     }
 
-    /// Only the head of the queue asks the store, so no answer refuses the number of permits of a
-    /// caller behind it. This does.
+    /// Refuses a queued caller whose number of permits is not the waiter's. The store never sees it.
     fn permits_differ(&self, ticket: &Ticket) -> Option<Failure> {
         let waiter = self.waiter.as_ref().filter(|waiter| waiter.is_blocked())?;
         match (waiter.terms.access, ticket.terms.access) {

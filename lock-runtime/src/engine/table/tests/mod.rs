@@ -44,7 +44,7 @@ impl Bench {
     fn new() -> Self {
         let now = Moment::now();
         Self {
-            table: Table::new(Identity::new(1), ms(2000), true, Owners::with(|| 0), now),
+            table: Table::new(Identity::new(1), ms(2000), Owners::with(|| 0), now),
             start: now,
             now,
             key: "k".into(),
@@ -260,6 +260,22 @@ mod waiter {
                 ..
             }
         ));
+    }
+
+    #[test]
+    fn an_unwanted_grant_does_not_make_the_key_busy_for_the_next_caller() {
+        let mut bench = Bench::new();
+        let first = bench.arrive(PLAIN, FOREVER);
+        let request = bench.sent_one();
+        let hasty = bench.arrive(leased(5000), ms(0));
+        bench.arrive(leased(5000), FOREVER);
+        bench.leave(&first);
+        bench.answer(&request, Ok(Reply::Granted { token: 8 }));
+        let [join, _leave] = bench.sent().try_into().unwrap();
+        bench.answer(&join, Ok(Reply::Blocked(busy())));
+        let again = bench.sent_one();
+        bench.answer(&again, Ok(Reply::Granted { token: 9 }));
+        assert!(has_won(&hasty));
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::fmt;
 
-use redis::{RedisError, ServerError, Value};
+use redis::{ServerError, Value};
 
 use crate::store::redis::config::url::Address;
 use crate::store::{ErrorKind, StoreError};
@@ -159,11 +159,6 @@ pub(crate) fn login_refused(error: &ServerError, address: &Address) -> StoreErro
     };
     StoreError::rejected(format_args!("{address} refused the user name or password"))
         .caused_by(refusal)
-}
-
-/// Whether the connection ended after the command was sent.
-pub(crate) fn is_break(fault: &StoreError) -> bool {
-    fault.may_have_run() && fault.source().is_some_and(|cause| cause.is::<RedisError>())
 }
 
 pub(crate) fn broken(

@@ -17,7 +17,7 @@ use super::endpoint::{Batching, Endpoint, Server, Target};
 use super::fault;
 use crate::store::link::{self, Dial, Dialled, Pulse};
 use crate::store::redis::config::url::Address;
-use crate::store::{Lane, StoreError};
+use crate::store::{ErrorKind, Lane, StoreError};
 
 pub(crate) type Connection = link::Connection<Target>;
 pub(crate) type Link = link::Link<Target>;
@@ -114,7 +114,8 @@ impl Connection {
 
     fn broke(&self, error: RedisError) -> StoreError {
         self.retire();
-        fault::broken(self.endpoint.address(), error)
+        let message = format!("the connection to {} broke", self.endpoint.address());
+        StoreError::new(ErrorKind::Disconnected, message).caused_by(error)
     }
 }
 

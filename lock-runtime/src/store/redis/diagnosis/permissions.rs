@@ -4,7 +4,6 @@ use redis::{Cmd, InfoDict};
 
 use crate::store::StoreError;
 use crate::store::diagnosis::{Finding, Verdict, trial_key};
-use crate::store::redis::connection::fault;
 use crate::store::redis::connection::multiplexed::Link;
 
 /// None of these changes anything, as the key is absent. On Cluster, permissions are checked
@@ -46,7 +45,7 @@ pub(super) async fn check(prefix: &str, node: &Link, info: Option<&InfoDict>) ->
         helpful.push(&ssubscribe);
     }
     // A proxy has its own words for a command that it lacks, or closes the connection.
-    let is_lacking = |error: &StoreError| !error.is_transient() || fault::is_break(error);
+    let is_lacking = |error: &StoreError| !error.is_transient() || error.is_disconnection();
     match denied(node, &helpful, 2, is_lacking).await {
         None => Verdict::Fine.on("the lock script's commands, SCAN and pub/sub are allowed"),
         Some(denied) => Verdict::Warning(

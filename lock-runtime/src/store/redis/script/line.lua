@@ -54,7 +54,7 @@ local function make_holder(lock, entry, ttl)
 end
 
 -- Lets the front of the line in. With a `ttl`, `asker` gets that lease and no notice; it stands
--- last if it only visits. Returns how many fit but must ask for themselves.
+-- last if it hasn't joined the line. Returns how many fit but must ask for themselves.
 local function admit(lock, asker, ttl)
   local called = 0
   while called < CALL_WINDOW do
@@ -96,7 +96,7 @@ end
 
 -- When the key must now expire; nil to leave that alone. It lives as long as its last holder.
 -- Where there are only keepers, the line must outlast them, or the nearest process would win.
--- But where Redisson waits, a keeper's end is its only chance.
+-- But if Redisson waits, the key expires with its keeper, so that Redisson can enter.
 local function key_ends(lock)
   local has_unlisted_lease = lock.unlisted > lock.keepers
   local ends, has_lease = max(now + 1, lock.kept), has_unlisted_lease

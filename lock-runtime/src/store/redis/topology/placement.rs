@@ -71,7 +71,7 @@ async fn find(link: &Link, connection: &Connection, stem: &str) -> Result<Placem
     }
     match load_script(link).await {
         Ok(()) => Ok(Placement::Together),
-        Err(fault) if fault.is_transient() && !fault::is_break(&fault) => Err(fault),
+        Err(fault) if fault.is_transient() && !fault.is_disconnection() => Err(fault),
         Err(_) => Ok(Placement::NeedsAKey),
     }
 }

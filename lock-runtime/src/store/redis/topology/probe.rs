@@ -12,7 +12,7 @@ const CLOCK: &str = "return redis.call('TIME')";
 /// `INFO`, which is empty where a host denies it. Nothing but advice and speed depends on it.
 pub(crate) async fn info(link: &Link) -> Result<InfoDict, StoreError> {
     match ask_again_after_a_break(link, "INFO").await {
-        Err(fault) if fault::is_break(&fault) => Err(StoreError::rejected(format_args!(
+        Err(fault) if fault.is_disconnection() => Err(StoreError::rejected(format_args!(
             "{} closes the connection on commands that it lacks, as twemproxy does. Locks need \
              pub/sub to reach waiters and holders, and SCAN to be listed: connect to one of the \
              servers behind it",
@@ -28,7 +28,7 @@ pub(crate) async fn info(link: &Link) -> Result<InfoDict, StoreError> {
 pub(crate) async fn is_proxy(link: &Link) -> Result<bool, StoreError> {
     match ask_again_after_a_break::<()>(link, "TIME").await {
         Ok(()) => Ok(false),
-        Err(fault) if fault::is_break(&fault) => Ok(true),
+        Err(fault) if fault.is_disconnection() => Ok(true),
         Err(fault) if fault.may_have_run() && !fault.is_transient() => Ok(true),
         Err(fault) => Err(fault),
     }
@@ -40,7 +40,7 @@ async fn ask_again_after_a_break<T: FromRedisValue>(
     command: &str,
 ) -> Result<T, StoreError> {
     match link.query(&cmd(command)).await {
-        Err(fault) if fault::is_break(&fault) => link.query(&cmd(command)).await,
+        Err(fault) if fault.is_disconnection() => link.query(&cmd(command)).await,
         reply => reply,
     }
 }
