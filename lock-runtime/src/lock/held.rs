@@ -25,7 +25,7 @@ use crate::call::HoldView;
 pub struct Held(pub(crate) HoldView);
 
 impl Held {
-    /// A number below 2^53. An exclusive holder's is greater than that of every earlier holder.
+    /// A number below 2^53. An exclusive holder's is greater than that of every earlier one.
     ///
     /// Send it with each write, and have the resource refuse one that is lower than the highest it
     /// has seen: that stops a holder which lost the lock while its write was on the way.

@@ -192,6 +192,8 @@ pub(crate) enum Hint {
     Retry(Duration),
     /// A hold of ours may have been removed.
     Check,
+    /// The store may have forgotten this owner's release.
+    Undone(Owner),
 }
 
 impl Hint {

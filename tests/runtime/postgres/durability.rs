@@ -40,6 +40,19 @@ async fn holds_survive_a_crash_even_where_commits_do_not_wait_by_default() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_release_that_a_crash_undoes_is_sent_again() {
+    let mut postgres = Postgres::start_with(&["wal_writer_delay = 10s"]);
+    let locks = patient(&postgres.url()).await;
+    let read = || locks.lock("k").mode(lock_runtime::Mode::Read).acquire();
+    let (leaves, stays) = (read().await.unwrap(), read().await.unwrap());
+    leaves.release().await.unwrap();
+    postgres.restart();
+    let is_alone = "lock_records WHERE cardinality(entries) = 1";
+    eventually("one is left", async || count(&postgres, is_alone) == 1).await;
+    stays.release().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn an_insert_that_is_held_up_gets_a_token_from_after_the_delay() {
     let postgres = Postgres::start();
     let locks = patient(&postgres.url()).await;
@@ -112,7 +125,7 @@ async fn a_commit_whose_wait_for_the_standby_is_cancelled_grants_nothing() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_release_whose_wait_for_the_standby_is_cancelled_lets_no_one_in() {
+async fn a_release_that_no_standby_has_lets_no_one_in() {
     let postgres = Postgres::start_with(&["synchronous_standby_names = '*'"]);
     let mut standby = postgres.start_standby();
     let named = |name| format!("{}?application_name={name}", postgres.url());
@@ -125,10 +138,7 @@ async fn a_release_whose_wait_for_the_standby_is_cancelled_lets_no_one_in() {
     in_line(&locks, "k", 1).await;
     standby.crash();
 
-    tokio::spawn(guard.release());
-    let cancel = format!("SELECT pg_cancel_backend(pid) FROM {}", stuck("old"));
-    let is_cancelled = async || !postgres.query(&cancel).is_empty();
-    eventually("the release's wait is cancelled", is_cancelled).await;
+    guard.release().await.unwrap();
     let has_heard = async || waiter.is_finished() || count(&postgres, &stuck("new")) > 0;
     eventually("the waiter hears of it", has_heard).await;
     assert!(!waiter.is_finished(), "no standby has this grant");

@@ -5,7 +5,7 @@ use std::sync::{Arc, Once};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse, FusedFuture, try_join_all};
-use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_postgres::{AsyncMessage, Client, Config};
 
@@ -22,7 +22,7 @@ use crate::store::{Provider, Settings, StoreError};
 /// Does a connection's reading and writing while it is polled, and ends with the connection.
 type Traffic = Fuse<BoxFuture<'static, ()>>;
 /// Takes the notifications that arrive on a connection.
-type Heard = Option<UnboundedSender<String>>;
+type Heard = UnboundedSender<String>;
 
 pub(super) struct Dialer {
     pub database: Arc<Database>,
@@ -119,7 +119,8 @@ impl Dialer {
     ) -> Result<T, StoreError> {
         let (address, time) = (&self.database.address, self.database.timeout);
         let deadline = Instant::now() + time;
-        let dialled = timeout_at(deadline, self.dial(false, None, deadline)).await;
+        let (unheard, _) = unbounded_channel();
+        let dialled = timeout_at(deadline, self.dial(false, unheard, deadline)).await;
         let (connection, mut traffic) =
             dialled.map_err(|_| StoreError::timed_out(address, time))??;
         let outcome = driven(&mut traffic, work(connection)).await;
@@ -157,11 +158,7 @@ impl Dialer {
         let traffic = async move {
             while let Some(Ok(message)) = poll_fn(|cx| socket.poll_message(cx)).await {
                 match message {
-                    AsyncMessage::Notification(notification) => {
-                        heard
-                            .as_ref()
-                            .map(|to| to.send(notification.payload().into()));
-                    }
+                    AsyncMessage::Notification(it) => drop(heard.send(it.payload().into())),
                     // The statement's success comes next, though no standby has it. Hang up, so
                     // that it isn't taken for a grant.
                     AsyncMessage::Notice(warning) if fault::skipped_standby(&warning) => return,

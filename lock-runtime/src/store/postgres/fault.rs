@@ -16,7 +16,8 @@ const PASSING_CLASSES: [&str; 6] = ["08", "40", "53", "55", "57", "58"];
 pub(super) fn from_client(address: &str, error: Error) -> StoreError {
     if let Some(refusal) = error.as_db_error() {
         let message = format!("{address} answered: {}", refusal.message());
-        let fault = StoreError::new(kind_of(refusal), message).caused_by(error_code(refusal));
+        let code = format!("SQLSTATE {}", refusal.code().code());
+        let fault = StoreError::new(kind_of(refusal), message).caused_by(code);
         return match server_has_changed(refusal) {
             true => fault.unsent(),
             false => fault,
@@ -73,10 +74,6 @@ fn is_poolers_refusal(refusal: &DbError) -> bool {
     let says = |words: &&str| refusal.message().contains(words);
     *refusal.code() == SqlState::PROTOCOL_VIOLATION
         && ["authentication failed", "no such "].iter().any(says)
-}
-
-fn error_code(refusal: &DbError) -> String {
-    format!("SQLSTATE {}", refusal.code().code())
 }
 
 fn kind_of(refusal: &DbError) -> ErrorKind {

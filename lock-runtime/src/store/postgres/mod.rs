@@ -62,8 +62,7 @@ impl Backend for Postgres {
     async fn dial(&self, purpose: Purpose, deadline: Instant) -> Result<Opened, StoreError> {
         let hears_every_host = matches!(purpose, Purpose::Check);
         let (heard, payloads) = mpsc::unbounded_channel();
-        let (connection, mut traffic) =
-            self.0.dial(hears_every_host, Some(heard), deadline).await?;
+        let (connection, mut traffic) = self.0.dial(hears_every_host, heard, deadline).await?;
         let (server, connection) = (connection.process.server, Arc::new(connection));
         let traffic = match purpose {
             Purpose::Listening(client, sink) if !connection.is_pooled => {

@@ -38,7 +38,7 @@ pub(super) fn encode(key: &str, hash: &[u8], hint: Hint) -> String {
             format!("{subject} admitted {}", owner.0)
         }
         Hint::Retry(pause) => format!("{subject} retry {}", pause.as_millis()),
-        Hint::Check => format!("{subject} check"),
+        Hint::Check | Hint::Undone(_) => format!("{subject} check"),
     }
 }
 

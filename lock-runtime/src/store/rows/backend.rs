@@ -119,6 +119,6 @@ pub(crate) enum Written {
         token: u64,
     },
     Yes,
-    /// Written, but someone else has come or gone since the read. Only for a new version.
+    /// An edit with a new version was made, but someone else had come or gone since the read.
     OnChangedRow,
 }

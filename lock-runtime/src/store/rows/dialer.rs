@@ -1,16 +1,21 @@
 //! A backend's connections, as `store/link` keeps them.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::{Instant, timeout_at};
 
 use super::backend::{Backend, Purpose, Rows};
 use crate::store::link::{self, Dial, Dialled, Endpoint, Pulse, Server, ServerId};
-use crate::store::{Identity, Lane, Notice, StoreError};
+use crate::store::{Hint, Identity, Key, Lane, Notice, Op, Owner, Request, StoreError};
+
+/// By default, PostgreSQL flushes a commit that didn't wait within 600 ms.
+const FLUSHED_AFTER: Duration = Duration::from_secs(2);
 
 pub(super) type Connection = link::Connection<Dialer>;
 
@@ -18,12 +23,26 @@ pub(super) struct Dialer {
     pub backend: Box<dyn Backend>,
     pub identity: Identity,
     pub notices: UnboundedSender<Notice>,
+    /// Releases that didn't wait for the disk, oldest first. They go again after a reconnect.
+    pub unflushed: Mutex<VecDeque<(Instant, Key, Owner)>>,
 }
 
 impl Dialer {
     pub fn notify(&self, notice: Notice) {
         // It fails only while the manager is being dropped.
         let _ = self.notices.send(notice);
+    }
+
+    /// Call it only when the server has just answered, which shows that it has had time to flush.
+    pub fn note_release(&self, request: &Request) {
+        if let Op::Release { owner, leaving } = request.op
+            && leaving.keep().is_nothing()
+        {
+            let mut unflushed = self.unflushed.lock();
+            let flushed = unflushed.partition_point(|it| it.0.elapsed() > FLUSHED_AFTER);
+            unflushed.drain(..flushed);
+            unflushed.push_back((Instant::now(), request.key.clone(), owner));
+        }
     }
 }
 
@@ -74,6 +93,9 @@ impl Dial for Dialer {
     fn reconnected(&self, lane: Option<Lane>, _: &Server<()>, _: bool) {
         if lane != Some(Lane::Caller) {
             self.notify(Notice::Reconnected);
+        }
+        for (_, key, owner) in self.unflushed.lock().drain(..) {
+            self.notify(Notice::Key(key, Hint::Undone(owner)));
         }
     }
 }

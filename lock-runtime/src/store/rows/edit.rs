@@ -23,8 +23,8 @@ pub(crate) struct Edit {
     pub grant: Option<GrantConditions>,
     /// `None` for renewals and heartbeats, which keep the row's version and its `sole_owner`.
     pub new_version: Option<NewVersion>,
-    /// Whether it must be on disk before it is reported. Only holds need that: a place in line that
-    /// a crash undoes is taken again by the next heartbeat.
+    /// Whether it must be on disk before it is reported. If a crash undoes a place in line,
+    /// the next heartbeat takes it again. If it undoes a release, that is sent again.
     pub is_durable: bool,
     /// For other clients, to send if the edit is made.
     pub notices: Notices,
@@ -69,10 +69,9 @@ impl Edit {
             added.len() == removed.len() && removed.iter().all(|it| is_extended(&it.0));
         let (expired, required): (Vec<_>, Vec<_>) =
             (removed.into_iter()).partition(|(old, _)| old.client != us && old.expires <= now);
-        let mut ours = (required.iter().map(|it| &it.0)).chain(added.values().copied());
         let texts = |entries: &[&(Entry, String)]| entries.iter().map(|it| it.1.clone()).collect();
         Self {
-            is_durable: ours.any(|entry| entry.role != Role::Waiter),
+            is_durable: added.values().any(|entry| entry.role != Role::Waiter),
             required: texts(&required),
             expired: texts(&expired),
             added: added.into_values().map(format::encode).collect(),

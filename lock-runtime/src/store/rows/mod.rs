@@ -57,6 +57,7 @@ impl RowStore {
             backend,
             identity,
             notices,
+            unflushed: Default::default(),
         };
         let (endpoint, watchdog) = (Endpoint::new(dialer, timeout), Watchdog::default());
         Arc::new(Self {

@@ -50,9 +50,10 @@ impl Round<'_> {
             Ok(rows) => rows,
             Err(fault) => return self.fail(tasks, &fault.unsent()),
         };
-        let (mut planned, us) = (Vec::new(), &self.connection.endpoint.target.identity);
+        let (mut planned, dialer) = (Vec::new(), &self.connection.endpoint.target);
         for (mut task, row) in tasks.into_iter().zip(rows) {
-            match plan::decide(us, &task.key, &task.ops(), row) {
+            task.requests.iter().for_each(|it| dialer.note_release(it));
+            match plan::decide(&dialer.identity, &task.key, &task.ops(), row) {
                 Ok(plan) => planned.push((task, plan)),
                 Err(fault) => (self.answer)(task.fail(&fault, |_| true)),
             }

@@ -34,6 +34,7 @@ impl KeyState {
                     waiter.hint(step.now + pause);
                 }
             }
+            Hint::Undone(owner) => self.give_back(owner, HANDED_LEASE[1], step),
             Hint::Check => {
                 self.doubted_at = Some(step.now);
                 self.update_grants(step, |grant, step| grant.lease.doubt(step.now));

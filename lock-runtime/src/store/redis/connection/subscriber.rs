@@ -22,7 +22,6 @@ pub(crate) struct Subscriber {
     values: BoxStream<'static, Value>,
     writer: WriteHalf<Box<dyn Stream>>,
     unsent: Vec<u8>,
-    unflushed: bool,
     /// When to ping or, if that is done, to report a silence.
     alarm: Instant,
     /// When the ping was sent that is still unanswered.
@@ -54,7 +53,6 @@ impl Subscriber {
             values: values(reader),
             writer,
             unsent: Vec::new(),
-            unflushed: false,
             pinged: None,
         })
     }
@@ -67,21 +65,16 @@ impl Subscriber {
     /// Cancel safe. An error ends the connection.
     pub async fn next(&mut self) -> Result<Heard, StoreError> {
         loop {
-            let has_output = self.unflushed || !self.unsent.is_empty();
             let write = async {
-                if self.unsent.is_empty() {
-                    self.writer.flush().await.map(|()| 0)
-                } else {
-                    self.writer.write(&self.unsent).await
+                while !self.unsent.is_empty() {
+                    let written = self.writer.write(&self.unsent).await?;
+                    self.unsent.drain(..written);
                 }
+                self.writer.flush().await
             };
             tokio::select! {
                 biased;
-                written = write, if has_output => {
-                    let written = written.map_err(|error| fault::broken(self.endpoint.address(), error))?;
-                    self.unsent.drain(..written);
-                    self.unflushed = written > 0;
-                }
+                Err(error) = write => return Err(fault::broken(self.endpoint.address(), error)),
                 value = self.values.next() => {
                     let value = value.ok_or_else(|| fault::broken(self.endpoint.address(), "it closed"))?;
                     if let Some(pinged) = self.pinged.take() {
