@@ -187,12 +187,13 @@ pub(crate) enum Hint {
         token: u64,
     },
     /// There is room for this waiter, if it asks.
-    Admitted(Owner),
+    CalledIn(Owner),
     /// Ask again after this long: the key may be free then.
     Retry(Duration),
     /// A hold of ours may have been removed.
     Check,
     /// The store may have forgotten this owner's release.
+    #[cfg_attr(not(any(test, feature = "postgres")), expect(dead_code))]
     Undone(Owner),
 }
 
@@ -200,7 +201,7 @@ impl Hint {
     /// Turns a hand-over into a call to ask, for a notice that can't be trusted to grant a lock.
     pub fn without_grant(self) -> Self {
         match self {
-            Self::Granted { owner, .. } => Self::Admitted(owner),
+            Self::Granted { owner, .. } => Self::CalledIn(owner),
             hint => hint,
         }
     }

@@ -78,7 +78,7 @@ impl Queue {
     }
 
     /// Whether anyone would go on waiting if the lock were busy now.
-    pub fn is_patient(&self, now: Moment) -> bool {
+    pub fn has_time_to_wait(&self, now: Moment) -> bool {
         self.by_deadline.last().is_some_and(|last| last.0 > now)
     }
 }

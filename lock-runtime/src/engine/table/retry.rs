@@ -37,7 +37,7 @@ impl RetrySchedule {
     }
 
     /// Asks by `at` if the rate limit allows, since the lock may be free then.
-    pub fn hint(&mut self, at: Moment) {
+    pub fn ask_by(&mut self, at: Moment) {
         let [oldest, next_oldest, ..] = self.recent;
         let fits = oldest.map(|sent| sent + SECOND);
         let heartbeat_after_it_fits = next_oldest.map(|sent| sent + (SECOND - HEARTBEAT));
@@ -67,8 +67,8 @@ mod tests {
         for ms in [0, 200, 400, 600, 900] {
             retry.sent(at(ms));
         }
-        retry.hint(at(950));
-        retry.hint(at(1040));
+        retry.ask_by(at(950));
+        retry.ask_by(at(1040));
         assert_eq!(retry.due(), at(1040));
     }
 
@@ -79,7 +79,7 @@ mod tests {
         let mut hinted = 0;
         for now in (0..10_000).map(|ms| start + Duration::from_millis(ms)) {
             let heartbeat = retry.due();
-            retry.hint(now);
+            retry.ask_by(now);
             if retry.due() <= now {
                 hinted += u32::from(now < heartbeat);
                 retry.sent(now);
@@ -98,7 +98,7 @@ mod tests {
             let calm = random.u32(1..400);
             for now in (0..5000).map(|ms| start + Duration::from_millis(ms)) {
                 if random.u32(..calm) == 0 {
-                    retry.hint(now + Duration::from_millis(random.u64(..50)));
+                    retry.ask_by(now + Duration::from_millis(random.u64(..50)));
                 }
                 if retry.due() <= now {
                     retry.sent(now);

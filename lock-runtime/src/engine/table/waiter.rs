@@ -181,12 +181,12 @@ impl Waiter {
             self.follow_foreign(blocked.holder.is_foreign(), step);
         } else {
             // That request didn't join the line. Join now, for the callers that arrived since.
-            self.retry.hint(step.now);
+            self.retry.ask_by(step.now);
         }
         // The store sends no notice when an entry expires, so ask again just after that.
         if let Some(expires_in) = blocked.expires_in.filter(|time| *time < HEARTBEAT) {
             self.retry
-                .hint(step.now + expires_in + Duration::from_millis(1));
+                .ask_by(step.now + expires_in + Duration::from_millis(1));
         }
         // If the waiter was called in meanwhile, this refusal is out of date.
         self.obstacle = (!self.is_urgent).then_some(Failure::Busy(blocked.holder));
@@ -201,7 +201,7 @@ impl Waiter {
         // A later request that is still on its way is the retry.
         if self.asking_since.is_none_or(|latest| latest <= sent) {
             self.asking_since = None;
-            self.retry.hint(step.now + RETRY_AFTER_FAULT);
+            self.retry.ask_by(step.now + RETRY_AFTER_FAULT);
         }
     }
 
@@ -216,24 +216,24 @@ impl Waiter {
     /// Asks again at `at`, after an answer that was neither a grant nor an obstacle.
     pub fn ask_again(&mut self, at: Moment) {
         self.asking_since = None;
-        self.admitted(at);
+        self.called_in(at);
     }
 
     /// Asks at `at` whatever the rate limits, since the lock is ours to take then.
-    pub fn admitted(&mut self, at: Moment) {
+    pub fn called_in(&mut self, at: Moment) {
         (self.obstacle, self.slot, self.is_urgent) = (None, Slot::default(), true);
         self.retry.override_due(at);
     }
 
     /// Asks by `at` if the rate limits allow, since the lock may be free then.
-    pub fn hint(&mut self, at: Moment) {
-        self.retry.hint(at);
+    pub fn ask_by(&mut self, at: Moment) {
+        self.retry.ask_by(at);
     }
 
     /// Plans a request just before a caller's wait ends, as a key can come free with no notice.
     pub fn plan_last_try(&mut self, wait_ends: Moment, now: Moment) {
         if wait_ends < self.retry.due() && now + LAST_TRY_BEFORE < wait_ends {
-            self.retry.hint(wait_ends - LAST_TRY_BEFORE);
+            self.retry.ask_by(wait_ends - LAST_TRY_BEFORE);
         }
     }
 

@@ -76,6 +76,12 @@ impl<D: Dial> Link<D> {
         self.open().filter(|connection| connection.is_healthy())
     }
 
+    /// Whether it is closed, or the dial that should replace its silent connection hangs or has failed.
+    pub(super) fn is_out_of_order(&self) -> bool {
+        let hangs = |it: &Arc<Attempt>| it.starts.elapsed() > LONGEST_PAUSE_FOR_RENEWALS;
+        self.open().is_none() || self.state.lock().attempt.as_ref().is_some_and(hangs)
+    }
+
     /// A healthy connection, or else a new one, or else a suspect one. It can take longer than
     /// the request timeout by the pause between dials.
     pub async fn connection(&self) -> Result<Arc<Connection<D>>, StoreError> {

@@ -6,7 +6,6 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -20,8 +19,6 @@ use crate::store::{Lane, StoreError};
 /// added at random. With a dial and the checks of the holds, a move is followed within 30 s.
 const CHECK_ADDRESS_EVERY: Duration = Duration::from_secs(16);
 const CHECK_ADDRESS_JITTER: Duration = Duration::from_secs(8);
-/// How long a request waits for a dial before it borrows a connection.
-const HEAD_START: Duration = Duration::from_millis(200);
 
 /// The runtime of the watchdog's thread, once that has started.
 #[derive(Clone, Default)]
@@ -155,20 +152,17 @@ impl<D: Dial> Route<D> {
 
     /// Each of the watchdog's lanes borrows the other's connection if its own is closed, or is
     /// silent and can't be replaced. Whatever silenced one may have silenced both, so a new
-    /// connection gets a head start then.
+    /// connection comes first then.
     async fn any_connection(&self, link: &Link<D>) -> Result<Arc<Connection<D>>, StoreError> {
         let borrow = || match self.lane {
             Lane::Caller => None,
             Lane::Cleanup => self.watchdogs.renewals.healthy(),
             Lane::Renewals => self.watchdogs.cleanup.healthy(),
         };
-        if let (None, Some(borrowed)) = (link.open(), borrow()) {
+        if let Some(borrowed) = borrow().filter(|_| link.is_out_of_order()) {
             return Ok(borrowed);
         }
-        let own = tokio::select! {
-            own = link.connection() => own?,
-            Some(borrowed) = sleep(HEAD_START).map(|()| borrow()) => return Ok(borrowed),
-        };
+        let own = link.connection().await?;
         Ok(borrow().filter(|_| !own.is_healthy()).unwrap_or(own))
     }
 

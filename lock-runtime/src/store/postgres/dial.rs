@@ -203,12 +203,7 @@ impl Dialer {
     }
 
     async fn set_up(&self, visit: Visit) -> Result<Connection, StoreError> {
-        let Visit {
-            address,
-            client,
-            process,
-            survey,
-        } = visit;
+        let (client, process, survey) = (visit.client, visit.process, visit.survey);
         let seems_pooled = pooler::announced_pid(&client).await != Some(process.pid);
         let mut connection = Connection {
             database: self.database.clone(),
@@ -225,7 +220,8 @@ impl Dialer {
         }
         connection.cancel_abandoned_statements().await;
         // Another dial may have found a higher timeline since this one chose its host.
-        self.servers.check_timeline(process.server, &address)?;
+        self.servers
+            .check_timeline(process.server, &visit.address)?;
         *self.servers.latest.lock() = Some(process.server);
         Ok(connection)
     }

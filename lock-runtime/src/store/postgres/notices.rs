@@ -34,7 +34,7 @@ pub(super) fn encode(key: &str, hash: &[u8], hint: Hint) -> String {
         subject = format!("#{}", percent_encode(hash, ESCAPED));
     }
     match hint {
-        Hint::Admitted(owner) | Hint::Granted { owner, .. } => {
+        Hint::CalledIn(owner) | Hint::Granted { owner, .. } => {
             format!("{subject} admitted {}", owner.0)
         }
         Hint::Retry(pause) => format!("{subject} retry {}", pause.as_millis()),
@@ -53,7 +53,7 @@ fn decode(payload: &str) -> Option<(Subject, Hint)> {
         _ => return None,
     };
     let hint = match hint {
-        ["admitted", owner] => Hint::Admitted(Owner(owner.parse().ok()?)),
+        ["admitted", owner] => Hint::CalledIn(Owner(owner.parse().ok()?)),
         ["retry", pause] => Hint::Retry(Duration::from_millis(pause.parse::<u32>().ok()?.into())),
         ["check"] => Hint::Check,
         _ => return None,
@@ -99,7 +99,7 @@ mod tests {
         let hash = |key: &str| Sha256::digest(key).to_vec();
         let retry = Hint::Retry(Duration::from_millis(25));
         let (short, long) = ("a b%20'\0é#", "é".repeat(4096));
-        for hint in [Hint::Admitted(Owner(u64::MAX)), retry, Hint::Check] {
+        for hint in [Hint::CalledIn(Owner(u64::MAX)), retry, Hint::Check] {
             let subjects = [Subject::Key(short.into()), Subject::Hash(hash(&long))];
             for (key, subject) in [short, &long].into_iter().zip(subjects) {
                 let payload = encode(key, &hash(key), hint);

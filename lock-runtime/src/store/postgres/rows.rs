@@ -71,11 +71,11 @@ impl Rows for Connection {
         );
         // Of two statements, the other may have committed.
         let are_two = (1..changes.len()).contains(&edits.len());
-        let (unread, edited) = written.map_err(|fault| fault.perhaps_sent_if(are_two))?;
-        self.count_dead_rows(unread.len() + edited.len());
+        let (tokens, edited) = written.map_err(|fault| fault.perhaps_sent_if(are_two))?;
+        self.count_dead_rows(tokens.len() + edited.len());
         let outcome = |(hash, (_, change)): (_, &(_, Change))| match change {
-            Change::Create(_) => unread.get(hash).map(|&token| Written::Created { token }),
-            Change::DeleteSole(_) => unread.get(hash).map(|_| Written::Yes),
+            Change::Create(_) => tokens.get(hash).map(|&token| Written::Created { token }),
+            Change::DeleteSole(_) => tokens.get(hash).map(|_| Written::Yes),
             Change::Edit(_) => edited.get(hash).copied(),
         };
         let outcomes = hashes.iter().zip(changes).map(outcome);

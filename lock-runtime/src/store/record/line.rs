@@ -138,7 +138,7 @@ impl Operation<'_> {
     /// Tells the waiters at these positions to ask.
     pub fn call_in(&mut self, positions: Range<usize>) {
         let waiters = self.record.waiters[positions].iter();
-        (self.notices).extend(waiters.map(|waiter| (waiter.client, Hint::Admitted(waiter.owner))));
+        (self.notices).extend(waiters.map(|waiter| (waiter.client, Hint::CalledIn(waiter.owner))));
     }
 
     /// At most `CALL_WINDOW` are called in at once. When one of them enters, this calls one more.

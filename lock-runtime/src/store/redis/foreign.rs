@@ -3,17 +3,22 @@
 use std::collections::HashSet;
 
 use parking_lot::Mutex;
-use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::sync::broadcast;
 
 use crate::store::Key;
 
-#[derive(Default)]
 pub(crate) struct ForeignKeys {
     pub keys: Mutex<HashSet<Key>>,
-    listeners: Mutex<Vec<UnboundedSender<Key>>>,
+    /// The keys that are added or removed. A subscriber that misses some must look at all keys.
+    pub changes: broadcast::Sender<Key>,
 }
 
 impl ForeignKeys {
+    pub fn new() -> Self {
+        let (keys, changes) = (Mutex::default(), broadcast::Sender::new(64));
+        Self { keys, changes }
+    }
+
     pub fn set(&self, key: &Key, following: bool) {
         let mut keys = self.keys.lock();
         if following {
@@ -21,17 +26,6 @@ impl ForeignKeys {
         } else if keys.remove(key) && keys.is_empty() {
             keys.shrink_to_fit();
         }
-        for listener in &*self.listeners.lock() {
-            let _ = listener.send(key.clone());
-        }
-    }
-
-    /// The keys that are added or removed from now on.
-    pub fn changes(&self) -> UnboundedReceiver<Key> {
-        let (listener, changes) = mpsc::unbounded_channel();
-        let mut listeners = self.listeners.lock();
-        listeners.retain(|listener| !listener.is_closed());
-        listeners.push(listener);
-        changes
+        let _ = self.changes.send(key.clone());
     }
 }

@@ -113,7 +113,7 @@ impl Listener<'_> {
     async fn run(&mut self) -> Result<Subscriber, StoreError> {
         let own_channel = wire::notice_channel(&self.store.identity);
         self.subscriber.queue(cmd("SUBSCRIBE").arg(&own_channel));
-        let mut changes = self.store.foreign_keys.changes();
+        let mut changes = self.store.foreign_keys.changes.subscribe();
         let mut routes = self.store.routes.subscribe();
         let (endpoint, server) = (&self.primary.endpoint, self.subscriber.server.clone());
         let mut superseded = pin!(server.superseded.cancelled());
@@ -140,7 +140,10 @@ impl Listener<'_> {
                     dialed => return dialed,
                 },
                 () = &mut superseded => return Err(StoreError::transient("the server changed")),
-                Some(key) = changes.recv(), if self.is_subscribed => self.sync(key),
+                change = changes.recv(), if self.is_subscribed => match change {
+                    Ok(key) => self.sync(key),
+                    Err(_missed_some) => self.sync_all(),
+                },
                 _ = routes.changed(), if self.is_subscribed => self.sync_all(),
             }
         }

@@ -95,8 +95,9 @@ impl<'a> ScriptCall<'a> {
 
     /// Only the routes show whether the node was promoted, and so is due a grace period.
     async fn learn_routes(&mut self) -> Result<(), StoreError> {
-        let routes = timeout_at(self.deadline, cluster::ask(self.node.route.link())).await;
-        let routes = routes.unwrap_or_else(|_| Err(self.timed_out()))?;
+        let link = self.node.route.link();
+        let routes = timeout_at(self.deadline, cluster::ask(link)).await;
+        let routes = routes.unwrap_or_else(|_| Err(link.endpoint.timed_out()))?;
         self.store().set_routes(routes);
         self.node = self.nodes.for_key(&self.requests[0].key);
         Ok(())
@@ -318,7 +319,7 @@ impl<'a> ScriptCall<'a> {
         let outcome = timeout_at(self.deadline, confirm).await;
         outcome.unwrap_or_else(|_| {
             connection.pulse.suspect();
-            Err(self.timed_out())
+            Err(connection.endpoint.timed_out())
         })?;
         self.still_primary(connection)
     }
@@ -342,10 +343,6 @@ impl<'a> ScriptCall<'a> {
         let patience = self.requests.iter().filter_map(|request| request.patience);
         let patience = patience.min().map(|time| time * 7 / 8);
         patience.map_or(timeout, |time| time.min(timeout))
-    }
-
-    fn timed_out(&self) -> StoreError {
-        self.node.primary.endpoint.timed_out()
     }
 
     fn store(&self) -> &'a StoreState {

@@ -68,7 +68,7 @@ impl StoreState {
             watchdog: Watchdog::default(),
             routes_in_doubt: Notify::new(),
             demoted: Notify::new(),
-            foreign_keys: ForeignKeys::default(),
+            foreign_keys: ForeignKeys::new(),
         }
     }
 

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::backend::{Backend, Purpose, Rows};
 use crate::store::link::{self, Dial, Dialled, Endpoint, Pulse, Server, ServerId};
-use crate::store::{Hint, Identity, Key, Lane, Notice, Op, Owner, Request, StoreError};
+use crate::store::{Hint, Identity, Key, Lane, Notice, Op, Owner, Reply, Request, StoreError};
 
 /// By default, PostgreSQL flushes a commit that didn't wait within 600 ms.
 const FLUSHED_AFTER: Duration = Duration::from_secs(2);
@@ -34,9 +34,10 @@ impl Dialer {
     }
 
     /// Call it only when the server has just answered, which shows that it has had time to flush.
-    pub fn note_release(&self, request: &Request) {
+    pub fn note_release(&self, (request, reply): (&Request, &Reply)) {
         if let Op::Release { owner, leaving } = request.op
             && leaving.keep().is_nothing()
+            && matches!(reply, Reply::Released { found: true, .. })
         {
             let mut unflushed = self.unflushed.lock();
             let flushed = unflushed.partition_point(|it| it.0.elapsed() > FLUSHED_AFTER);

@@ -35,7 +35,7 @@ use self::dialer::Dialer;
 pub(crate) use self::edit::Edit;
 use self::polling::Polls;
 use self::session::RowSession;
-use super::link::{Endpoint, LaneTask, Route, Watchdog, WatchdogLinks};
+use super::link::{Endpoint, Watchdog, WatchdogLinks};
 use super::{Identity, Lane, Notice, Session, Store, StoreError};
 use crate::model::timing::REDIAL;
 
@@ -97,9 +97,7 @@ impl Store for RowStore {
 
     fn session(self: Arc<Self>, lane: Lane) -> Arc<dyn Session> {
         self.watchdog.note_session(lane);
-        let task = LaneTask::new();
-        let route = Route::new(lane, self.links.clone(), task.clone());
-        Arc::new(RowSession::new(route, task, self.polls.clone()))
+        Arc::new(RowSession::new(lane, &self.links, self.polls.clone()))
     }
 
     async fn listen(&self, notify: &(dyn Fn(Notice) + Sync)) {

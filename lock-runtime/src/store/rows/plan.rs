@@ -60,7 +60,11 @@ pub(super) fn decide(
     // A repeated acquire rewrites its entry, so that its commit also waits for the standbys.
     let mut edit = Edit::between(&stored, &plan.record, us.client, now);
     edit.notices = notices;
-    edit.is_durable |= ops.iter().any(|op| matches!(op, Op::ForceRelease));
+    // Only a plain release is sent again after a crash.
+    edit.is_durable |= ops.iter().any(|op| match op {
+        Op::Release { leaving, .. } => !leaving.keep().is_nothing(),
+        op => matches!(op, Op::ForceRelease),
+    });
     let only_looks = ops.iter().all(|op| matches!(op, Op::Inspect));
     let writes = !only_looks && (!edit.is_empty() || plan.record.is_empty());
     let change = writes.then_some(Change::Edit(edit));

@@ -85,14 +85,14 @@ impl Polls {
             let present = BTreeMap::from_iter(present.map(|it| (it.owner, it)));
             let mut unchanged = Vec::new();
             for old in polled {
-                let admitted = Hint::Admitted(old.owner);
+                let called_in = Hint::CalledIn(old.owner);
                 let hint = match present.get(&old.owner) {
                     None if old.is_waiting => Hint::Retry(Duration::ZERO),
                     None => Hint::Check,
                     Some(new)
-                        if new.is_waiting != old.is_waiting || plan.hints.contains(&admitted) =>
+                        if new.is_waiting != old.is_waiting || plan.hints.contains(&called_in) =>
                     {
-                        admitted
+                        called_in
                     }
                     Some(new) => {
                         unchanged.push(*new);

@@ -1,5 +1,6 @@
 //! One try at the tasks of a batch: read the rows, plan, write, and answer.
 
+use std::iter::zip;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -52,9 +53,11 @@ impl Round<'_> {
         };
         let (mut planned, dialer) = (Vec::new(), &self.connection.endpoint.target);
         for (mut task, row) in tasks.into_iter().zip(rows) {
-            task.requests.iter().for_each(|it| dialer.note_release(it));
             match plan::decide(&dialer.identity, &task.key, &task.ops(), row) {
-                Ok(plan) => planned.push((task, plan)),
+                Ok(plan) => {
+                    zip(&task.requests, &plan.replies).for_each(|it| dialer.note_release(it));
+                    planned.push((task, plan));
+                }
                 Err(fault) => (self.answer)(task.fail(&fault, |_| true)),
             }
         }

@@ -11,7 +11,7 @@ use super::dialer::Dialer;
 use super::polling::Polls;
 use super::round::Round;
 use super::task::Task;
-use crate::store::link::{LaneTask, Route};
+use crate::store::link::{LaneTask, Route, WatchdogLinks};
 use crate::store::{Answer, Key, Lane, Op, Request, Session, StoreError};
 
 /// Enough full batches to hide the network's delay.
@@ -25,14 +25,15 @@ pub(super) struct RowSession {
 }
 
 impl RowSession {
-    pub fn new(route: Route<Dialer>, task: Arc<LaneTask>, polls: Arc<Polls>) -> Self {
-        let room = Semaphore::new(match route.lane {
+    pub fn new(lane: Lane, links: &Arc<WatchdogLinks<Dialer>>, polls: Arc<Polls>) -> Self {
+        let task = LaneTask::new();
+        let room = Semaphore::new(match lane {
             // Renewals that are stuck on a silent connection must not hold up their own repeats.
             Lane::Renewals => Semaphore::MAX_PERMITS,
             Lane::Caller | Lane::Cleanup => BATCHES_AT_ONCE,
         });
         Self {
-            route,
+            route: Route::new(lane, links.clone(), task.clone()),
             task,
             polls,
             room,

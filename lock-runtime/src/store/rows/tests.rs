@@ -116,7 +116,7 @@ fn a_waiter_that_joins_while_the_holder_leaves_is_kept_and_then_called_in() {
     let Some(Change::Edit(edit)) = table.plan(1, &plan::CALL_IN).change else {
         panic!("no one is told");
     };
-    assert_eq!(edit.notices, [(ClientId(2), Hint::Admitted(Owner(1)))]);
+    assert_eq!(edit.notices, [(ClientId(2), Hint::CalledIn(Owner(1)))]);
     assert!(!edit.is_durable);
 }
 

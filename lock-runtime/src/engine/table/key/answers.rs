@@ -24,14 +24,14 @@ impl KeyState {
                 request,
                 token,
             } => self.handed_over(owner, request, token, step),
-            Hint::Admitted(owner) => {
+            Hint::CalledIn(owner) => {
                 if let Some(waiter) = self.waiter_of(owner) {
-                    waiter.admitted(step.now);
+                    waiter.called_in(step.now);
                 }
             }
             Hint::Retry(pause) => {
                 if let Some(waiter) = &mut self.waiter {
-                    waiter.hint(step.now + pause);
+                    waiter.ask_by(step.now + pause);
                 }
             }
             Hint::Undone(owner) => self.give_back(owner, HANDED_LEASE[1], step),
@@ -104,7 +104,7 @@ impl KeyState {
             // A reply of another kind is no answer, so the request is sent again.
             Ok(_) => {}
             Err(fault) if fault.is_transient() => {
-                if waiter.last_fault().is_none() && self.queue.is_patient(step.now) {
+                if waiter.last_fault().is_none() && self.queue.has_time_to_wait(step.now) {
                     step.report(Trouble::AcquireFailed(fault.clone()));
                 }
                 waiter.failed(fault, sent, step);
@@ -143,7 +143,7 @@ impl KeyState {
                     self.granted(token, sent, step);
                 }
                 // The notice can't be trusted, so ask. If we do hold the lock, the answer says so.
-                _ => waiter.admitted(step.now),
+                _ => waiter.called_in(step.now),
             }
         } else if self.grants.get(owner).is_none() && step.common.owners.is_past_waiter(owner) {
             self.give_back(owner, HANDED_LEASE[1], step);
@@ -183,8 +183,8 @@ impl KeyState {
         }
         if grant.is_vacant() {
             self.replace_owner(owner, terms, place, step);
-            // The grant is still in the way of the new waiter's first request, but not of its next.
-            self.waiter.iter_mut().for_each(|it| it.admitted(step.now));
+            // Our unused grant blocks the new waiter's first request, so it asks again at once.
+            self.waiter.iter_mut().for_each(|it| it.called_in(step.now));
             return false;
         }
         if self.doubted_at >= Some(grant.lease.began) {
@@ -282,7 +282,7 @@ impl KeyState {
         }
         // Our release may have made room for our own waiter, and the notice of that may be lost.
         let earliest = self.earliest_ask(step);
-        self.waiter.iter_mut().for_each(|it| it.hint(earliest));
+        self.waiter.iter_mut().for_each(|it| it.ask_by(earliest));
     }
 
     fn waiter_of(&mut self, owner: Owner) -> Option<&mut Waiter> {

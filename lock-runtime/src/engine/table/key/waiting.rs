@@ -109,7 +109,7 @@ impl KeyState {
             Some(terms) if waiter.is_blocked() && waiter.speaks_for(terms.access) => {
                 if terms.access != waiter.terms.access {
                     // The store decides who may enter by our access, so it must hear the new one soon.
-                    waiter.hint(step.now);
+                    waiter.ask_by(step.now);
                 }
                 waiter.due() <= step.now
             }
@@ -137,7 +137,7 @@ impl KeyState {
         // The store would refuse another number of permits while the old entry is there.
         let wanted = self.queue.head().map(|head| head.terms.access);
         let is_refused = matches!((terms.access, wanted), (Access::Permit(old), Some(Access::Permit(new))) if old != new);
-        if self.queue.is_patient(step.now)
+        if self.queue.has_time_to_wait(step.now)
             && !is_refused
             && self.start_waiter(place, step)
             && let Some(waiter) = &mut self.waiter
@@ -170,7 +170,7 @@ impl KeyState {
                 let release = Release::of_waiter(given_back, &waiter.terms, step.now);
                 return self.release(release, step);
             }
-            waiter.ask(self.queue.is_patient(step.now), step);
+            waiter.ask(self.queue.has_time_to_wait(step.now), step);
         }
         if let Some(deadline) = self.queue.first_deadline() {
             waiter.plan_last_try(deadline, step.now);

@@ -26,7 +26,7 @@ local function acquire(key, field, ttl, who, line)
 
   local known = get(lock, field)
   if known and known.role == HOLDER then
-    -- Sent twice, or handed over. It writes, so that a WAIT behind it counts.
+    -- Sent twice, or handed over. It writes, so that WAIT can confirm that replicas have it.
     extend(key, known, ttl, who)
     return known.since + 0
   end

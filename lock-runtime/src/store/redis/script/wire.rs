@@ -307,7 +307,7 @@ pub(crate) fn parse_notice(payload: &[u8]) -> Option<Notice> {
                 token: numbers.next()?.parse().ok()?,
             }
         }
-        "t" => Hint::Admitted(Owner(number.parse().ok()?)),
+        "t" => Hint::CalledIn(Owner(number.parse().ok()?)),
         "p" => Hint::Retry(Duration::from_millis(number.parse::<u16>().ok()?.into())),
         "c" => Hint::Check,
         _ => return None,

@@ -158,7 +158,7 @@ impl Trial {
         let kind = ["handed by a shortcut", "handed by the index"]
             [usize::from(hash.contains_key("lr1:index"))];
         see(kind, by_shortcut && !notices.is_empty());
-        see("called", has(|hint| matches!(hint, Hint::Admitted(_))));
+        see("called", has(|hint| matches!(hint, Hint::CalledIn(_))));
         see("handed", has(|hint| matches!(hint, Hint::Granted { .. })));
         see("lingered", self.record.entries().any(|it| it.lingers));
         see("paged", hash.contains_key("lr1:line:3"));
@@ -304,7 +304,7 @@ impl Trial {
         let [rules, script] = [rules, script].map(|notices| {
             let notices = notices.iter();
             let notices =
-                notices.filter(|(_, hint)| !(is_lax && matches!(hint, Hint::Admitted(_))));
+                notices.filter(|(_, hint)| !(is_lax && matches!(hint, Hint::CalledIn(_))));
             let mut notices = Vec::from_iter(notices.map(|notice| format!("{notice:?}")));
             notices.sort();
             notices

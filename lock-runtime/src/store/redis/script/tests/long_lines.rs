@@ -59,7 +59,7 @@ fn a_waiter_whose_process_does_not_listen_is_only_called_in() {
         let mut stage = long_line(&redis);
         stage.deaf = Some(1);
         let (_, notices) = stage.run(&Identity::new(0), &release(brief));
-        assert!(matches!(notices[..], [(ClientId(1), Hint::Admitted(_))]));
+        assert!(matches!(notices[..], [(ClientId(1), Hint::CalledIn(_))]));
         assert!(stage.key_ends < stage.now + 1_300_000);
     }
 }
