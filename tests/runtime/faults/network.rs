@@ -226,11 +226,11 @@ async fn a_hold_is_renewed_while_its_connection_is_silent_and_dials_hang<S: Serv
         locks,
         rival,
     } = Proxied::<S>::start().await;
-    let guard = locks.lock("held").lease(ms(4000)).acquire().await.unwrap();
+    let guard = locks.lock("held").lease(ms(3000)).acquire().await.unwrap();
     let never_answers = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     proxy.repoint(never_answers.local_addr().unwrap().port());
     proxy.intercept(&server.on_the_wire("held")).sent().await;
-    stays_busy(rival.lock("held"), ms(4500)).await;
+    stays_busy(rival.lock("held"), ms(3500)).await;
     guard.release().await.unwrap();
 }
 
