@@ -146,12 +146,8 @@ async fn a_release_calls_in_a_waiter_that_joined_after_its_read() {
     let postgres = Postgres::start();
     let locks = patient(&postgres.url()).await;
     let now = micros(&postgres);
-    insert_row(
-        &postgres,
-        "k",
-        now,
-        &foreign_holder(1, r#""read""#, now, LONG * 10),
-    );
+    let reader = foreign_holder(1, r#""read""#, now, LONG * 10);
+    insert_row(&postgres, "k", now, &reader);
     let guard = locks.lock("k").mode(Mode::Read).acquire().await.unwrap();
     let listener = postgres.session();
     listener.send_line(&format!("LISTEN lock_{:032x}; SELECT 'listening';", 0xab));
@@ -203,27 +199,17 @@ async fn a_reader_is_not_taken_for_alone_beside_one_that_renewed_just_in_time() 
 #[tokio::test(flavor = "multi_thread")]
 async fn both_copies_of_a_readers_request_get_one_entry() {
     let postgres = Postgres::start();
-    let locks = patient(&postgres.url()).await;
+    let proxy = lock_testkit::Proxy::to(postgres.port());
+    let locks = patient(&Postgres::url_at(proxy.port())).await;
     let now = micros(&postgres);
-    insert_row(
-        &postgres,
-        "k",
-        now,
-        &foreign_holder(1, r#""read""#, now, LONG * 10),
-    );
-    // It holds up only a write that changes the row, so each copy has read before either writes.
-    let other_writer = postgres.session();
-    other_writer.send_line("BEGIN; SELECT 'locked' FROM lock_records FOR UPDATE;");
-    other_writer.expect_line("locked");
+    let reader = foreign_holder(1, r#""read""#, now, LONG * 10);
+    insert_row(&postgres, "k", now, &reader);
+    // Only the edit for a grant has the access as a parameter of its own, after its length.
+    let first_write = proxy.intercept(b"\x0f\"access\":\"read\"");
     let reader = spawn_waiter(locks.lock("k").mode(Mode::Read));
-    let both_wait = async || count(&postgres, "pg_locks WHERE NOT granted") >= 2;
-    lock_testkit::eventually("the request is sent again", both_wait).await;
-    other_writer.send_line("COMMIT;");
-    let _guard = reader.await.unwrap();
-    let is_idle = async || count(&postgres, "pg_locks WHERE locktype = 'advisory'") == 0;
-    lock_testkit::eventually("both have ended", is_idle).await;
-    assert_eq!(
-        postgres.query("SELECT cardinality(entries) FROM lock_records"),
-        "2"
-    );
+    let guard = reader.await.unwrap();
+    first_write.answer().await;
+    // A second entry would soon be tidied away, but it would have raised `last_token`.
+    let row = postgres.query("SELECT cardinality(entries), last_token FROM lock_records");
+    assert_eq!(row, format!("2|{}", guard.fencing_token()));
 }
