@@ -171,11 +171,12 @@ async fn carry(
         let is_brief =
             |op: &Op| matches!(op, Op::Release { leaving, .. } if *leaving == Leaving::Brief);
         ready.sort_by_key(|request| !is_brief(&request.op));
-        unanswered.fetch_add(ready.len(), Ordering::Relaxed);
         let mut ready = ready.into_iter();
-        while ready.len() > 0 {
-            let batch = ready.by_ref().take(commit.unwrap_or(BATCH)).collect();
+        while ready.len() > 0 && may_go(ready.len()) {
+            let batch = Vec::from_iter(ready.by_ref().take(commit.unwrap_or(BATCH)));
+            unanswered.fetch_add(batch.len(), Ordering::Relaxed);
             in_flight.push(session.execute(batch, &answer));
         }
+        waiting.extend(ready);
     }
 }
