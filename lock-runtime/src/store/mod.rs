@@ -26,6 +26,7 @@ mod postgres;
 pub(crate) mod record;
 mod redis;
 #[cfg(any(test, feature = "postgres"))]
+#[cfg_attr(not(feature = "postgres"), expect(unused))]
 pub(crate) mod rows;
 mod settings;
 mod tls;

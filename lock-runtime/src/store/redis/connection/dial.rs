@@ -165,7 +165,7 @@ impl Dialer {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "cli"))]
 impl Dialer {
     /// With no login and no TLS.
     pub fn plain() -> Arc<Self> {
