@@ -67,9 +67,10 @@ impl Acquisition<'_> {
         };
 
         // An earlier nested call that was cut short keeps its turn while it lingers.
-        let linger = ticket.aftermath().linger_left(self.now());
+        // Both spans count from one reading of the clock, as they may end only microseconds apart.
+        let now = self.now();
+        let (linger, patience) = (ticket.aftermath().linger_left(now), gives_up - now);
         if !linger.is_zero() && nested.nested_calls_exclude_each_other() {
-            let patience = gives_up - self.now();
             let ended = self.within(linger.min(patience), ticket.ended()).await?;
             match ended {
                 Some(()) => return Ok(()),
