@@ -6,6 +6,7 @@ mod common;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use lock_runtime::{Held, LockError, LockManager};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpListener;
@@ -60,9 +61,10 @@ impl Drop for Term {
 /// Logs each change of the leader's address.
 async fn follow(locks: &LockManager) {
     let mut known = None;
-    loop {
+    let mut states = locks.watch(KEY);
+    while let Some(state) = states.next().await {
         // In an outage no leader is known.
-        let lock = locks.inspect(KEY).await.ok().flatten();
+        let lock = state.ok().flatten();
         let address = lock.and_then(|lock| Some(lock.holders.first()?.note()?.to_owned()));
         if address != known {
             match &address {
@@ -71,7 +73,6 @@ async fn follow(locks: &LockManager) {
             }
             known = address;
         }
-        tokio::time::sleep(Duration::from_millis(500)).await;
     }
 }
 

@@ -5,7 +5,17 @@ import signal
 import sys
 from collections.abc import Callable
 
-from . import compile_time, crowd, handover, loads, pages, scale, tables, versions
+from . import (
+    compile_time,
+    crowd,
+    handover,
+    loads,
+    pages,
+    scale,
+    stall,
+    tables,
+    versions,
+)
 from .drivers import WORK, BenchError, build
 from .options import Options
 from .plan import PLANS
@@ -19,11 +29,12 @@ LAST_RUN, LAST_FULL_RUN = WORK / "last-run.json", WORK / "last-full-run.json"
 MEASUREMENTS: dict[str, Callable[[Stage], None]] = {
     "handover": handover.measure,
     "crowd": crowd.measure,
+    "largest-crowd": crowd.largest,
+    "stall": stall.measure,
     "permits": scale.permits,
-    "trips": scale.trips,
     "held": scale.held,
-    "pg-order": crowd.order,
-    "requests": loads.requests,
+    "pg-crowd": crowd.on_postgres,
+    "pg-stall": stall.measure,
     "waiters": scale.waiters,
     "compile": compile_time.measure,
 }
@@ -48,7 +59,10 @@ def build_for(options: Options, rows: list[str]) -> dict[str, str]:
 def run(options: Options, rows: list[str], results: Results) -> None:
     """Saves the results after each row."""
     settings = options.settings
-    results.facts["Rounds"] = f"{settings.rounds} of {settings.seconds:g} s"
+    results.facts["Rounds"] = (
+        f"{settings.seconds:g} s, or {settings.seconds * loads.SHARED_KEY_FACTOR:g} s "
+        "where keys are shared"
+    )
     session = Session(settings, results.facts)
     with session.cleanup:
         for place, name in enumerate(rows):

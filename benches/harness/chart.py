@@ -2,13 +2,18 @@
 
 from html import escape
 
-from .plan import CONTENDERS, OURS, PLANS
+from .plan import CONTENDERS, OURS, PLANS, UNAWAITED
 from .results import Row, number
 
 PANEL_WIDTH, PANEL_HEIGHT, LINE_HEIGHT = 480, 182, 19
 MARGIN, HEADER = 16, 44
 BAR_LEFT, BAR_WIDTH, WAIT_RIGHT = 140, 180, 450
-COLOURS = {OURS: "#0b6bcb", "floor": "#d5d9de", "pg-floor": "#d5d9de"}
+COLOURS = {
+    OURS: "#0b6bcb",
+    UNAWAITED: "#7db4ec",
+    "floor": "#d5d9de",
+    "pg-floor": "#d5d9de",
+}
 PEER_COLOUR, INK, FAINT_INK = "#98a1ab", "#1f2328", "#59636e"
 
 
@@ -17,10 +22,13 @@ def text(x: float, y: float, content: str, style: str = "") -> str:
 
 
 def fastest_settings(row: Row) -> list[str]:
-    """One setting for each library, fastest first. Redisson's fair lock counts as another."""
+    """One setting for each library, fastest first. The fair lock of Redisson counts as another,
+    and so does ours with a release that is not awaited.
+    """
     chosen: dict[tuple[str, bool], str] = {}
     for name in sorted(row.samples, key=lambda name: -row.median(name, "rate")):
-        chosen.setdefault((name.split("-")[0], CONTENDERS[name].fair), name)
+        library = name if name == UNAWAITED else name.split("-")[0]
+        chosen.setdefault((library, CONTENDERS[name].fair), name)
     return list(chosen.values())
 
 

@@ -81,4 +81,4 @@ def measure(stage: Stage) -> None:
 
     # A baseline is a program that is already built.
     stage.contenders = [CONTENDERS[OURS]]
-    stage.repeat(one_round, most_rounds=3)
+    stage.repeat(one_round)

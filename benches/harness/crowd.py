@@ -6,29 +6,36 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from .drivers import PATIENCE_S, BenchError, Driver
-from .plan import CONTENDERS, OURS, PROCESSES_IN_LINE, SMALL_CROWD, Contender
+from .plan import (
+    CONTENDERS,
+    CROWDS_ON_POSTGRES,
+    LARGEST_CROWD,
+    OURS,
+    SMALL_CROWD,
+    Contender,
+)
 from .results import Sample
-from .server import Redis
+from .server import HOSTS, Redis
 from .session import WAIT_MS
 from .stage import Stage
 
 # A member has about a dozen open files, and the usual limit for a process is 4,096.
 MEMBERS_IN_A_PROCESS = 250
 BYSTANDER_LEASE_MS = 3000
-# How long the crowd waits while the server's load is measured: one lease of the bystander's.
+# How long the crowd waits while the server's load is measured. That is one lease of the
+# bystander's, and one heartbeat of those far back.
 WAITING_S = BYSTANDER_LEASE_MS / 1000
 # A crowd that has not entered this long after the release has collapsed.
 COLLAPSED_AFTER_S = 10
 CIRCLING_S = 1.5
-ARRIVALS_APART_S = 0.06
+# Waiters that are far back slow down after their second request.
+SLOWING_DOWN_S = 1
 
 
 @dataclass(frozen=True, order=True)
 class Entry:
     began_us: int
     ended_us: int
-    # The place of its driver in the crowd.
-    process: int
 
 
 class Crowd:
@@ -36,8 +43,8 @@ class Crowd:
         self, drivers: list[Driver], sizes: list[int], setting: str, url: str
     ) -> None:
         self.drivers, self.size = drivers, sum(sizes)
-        for driver, size in zip(drivers, sizes, strict=True):
-            driver.send("gather", setting, url, size)
+        for driver, size, host in zip(drivers, sizes, itertools.cycle(HOSTS)):
+            driver.send("gather", setting, url.replace(HOSTS[0], host), size)
         for driver in drivers:
             driver.expect("gathered", PATIENCE_S + self.size / 50)
 
@@ -46,14 +53,11 @@ class Crowd:
         """Time for every member's first request to be served."""
         return 0.3 + self.size / 1500
 
-    def rush(self, key: str, seconds: float = 0, apart_s: float = 0) -> None:
+    def rush(self, key: str, seconds: float = 0, body_ms: int = 0) -> None:
         """Each member takes the key once, and again for as long as `seconds` lasts."""
         for driver in self.drivers:
-            driver.send("rush", key, round(seconds * 1000))
-            if apart_s:
-                driver.expect("rushing")
-                time.sleep(apart_s)
-        for driver in [] if apart_s else self.drivers:
+            driver.send("rush", key, round(seconds * 1000), *[body_ms] * bool(body_ms))
+        for driver in self.drivers:
             driver.expect("rushing")
 
     def entries(self) -> tuple[list[Entry], int]:
@@ -62,11 +66,11 @@ class Crowd:
         for driver in self.drivers:
             driver.send("entries", round(patience_s * 1000))
         entries, unfinished = [], 0
-        for process, driver in enumerate(self.drivers):
+        for driver in self.drivers:
             missing, *moments = driver.expect("entered", patience_s + PATIENCE_S)
             unfinished += missing
             pairs = zip(moments[::2], moments[1::2], strict=True)
-            entries += [Entry(began, ended, process) for began, ended in pairs]
+            entries += [Entry(began, ended) for began, ended in pairs]
         entries.sort()
         if any(b.began_us < a.ended_us for a, b in itertools.pairwise(entries)):
             raise BenchError("two bodies overlapped")
@@ -137,8 +141,7 @@ def small_crowd(stage: Stage, contender: Contender) -> Sample:
         return sample
 
 
-def large_crowd(stage: Stage, contender: Contender) -> Sample:
-    size = stage.settings.crowd
+def large_crowd(stage: Stage, contender: Contender, size: int, circles: bool) -> Sample:
     sizes = [
         min(MEMBERS_IN_A_PROCESS, size - gathered)
         for gathered in range(0, size, MEMBERS_IN_A_PROCESS)
@@ -158,48 +161,55 @@ def large_crowd(stage: Stage, contender: Contender) -> Sample:
             return bystander.expect("lost")[0]
 
         crowd.rush(key)
-        time.sleep(crowd.settling_s)
+        time.sleep(crowd.settling_s + SLOWING_DOWN_S)
         cpu_us, began_us, ended_us = watch(redis, WAITING_S)
         busy = 100 * cpu_us / (ended_us - began_us)
         clients = redis.info("clients")
-        if refused := int(redis.info("stats")["rejected_connections"]):
-            raise BenchError(
-                f"Redis refused {refused:,} connections, as the limit on open files "
-                f"allows it only {clients['maxclients']}"
-            )
         sample = {"size": size, "busy_percent": busy}
         sample["connections"] = int(clients["connected_clients"])
         try:
             _, sample["all_in_s"] = release(stage, contender, crowd)
-            sample["large_us"] = cpu_for_a_hand_over(stage, redis, crowd)
+            if circles:
+                sample["large_us"] = cpu_for_a_hand_over(stage, redis, crowd)
         except BenchError as error:
             fate = "lost" if bystander_lost() else "kept"
+            refused = redis.info("stats")["rejected_connections"]
             raise BenchError(
-                f"{error}; Redis was {busy:.0f}% busy while they waited; "
+                f"{error}; Redis was {busy:.0f}% busy while they waited, and refused "
+                f"{refused} connections past its {clients['maxclients']}; "
                 f"the bystander {fate} its lock"
             ) from error
+        sample["refused"] = int(redis.info("stats")["rejected_connections"])
         sample["bystander_lost"] = bystander_lost()
         stage.driver(contender).close()
         return sample
 
 
 def measure(stage: Stage) -> None:
-    stage.repeat(
-        lambda it: small_crowd(stage, it) | large_crowd(stage, it), most_rounds=3
-    )
+    size = stage.settings.crowd
+    stage.repeat(lambda it: small_crowd(stage, it) | large_crowd(stage, it, size, True))
 
 
-def order(stage: Stage) -> None:
-    """Real processes arrive one after another, while the key is held."""
+def largest(stage: Stage) -> None:
+    stage.repeat(lambda it: large_crowd(stage, it, LARGEST_CROWD, False))
 
+
+def on_postgres(stage: Stage) -> None:
     def one_round(contender: Contender) -> Sample:
-        with ExitStack() as cleanup:
-            key = hold_new_key(stage, contender, stage.url)
-            sizes = [1] * PROCESSES_IN_LINE
-            crowd = gather(stage, contender, stage.url, sizes, cleanup)
-            crowd.rush(key, apart_s=ARRIVALS_APART_S)
-            entries, all_in_s = release(stage, contender, crowd)
-        misplaced = sum(it.process != place for place, it in enumerate(entries))
-        return {"served": len(entries), "misplaced": misplaced, "all_in_s": all_in_s}
+        sample = {}
+        for size in CROWDS_ON_POSTGRES:
+            with ExitStack() as cleanup:
+                postgres = stage.new_postgres(cleanup)
+                key = hold_new_key(stage, contender, postgres.url)
+                crowd = gather(stage, contender, postgres.url, [size], cleanup)
+                crowd.rush(key)
+                time.sleep(SLOWING_DOWN_S + size / 100)
+                before, began = postgres.log_bytes(), time.monotonic()
+                time.sleep(WAITING_S)
+                written = postgres.log_bytes() - before
+                sample[f"log_{size}"] = written / 1000 / (time.monotonic() - began)
+                _, sample[f"all_in_{size}"] = release(stage, contender, crowd)
+                stage.driver(contender).close()
+        return sample
 
-    stage.repeat(one_round, most_rounds=3)
+    stage.repeat(one_round)

@@ -3,16 +3,16 @@
 from dataclasses import replace
 
 from .drivers import PATIENCE_S, BenchError
-from .plan import WAITING_CLIENTS, ZIPF_KEYS, Contender, Load
+from .plan import ZIPF_KEYS, Contender, Load
 from .results import Row, Sample
 from .session import WAIT_MS
 from .stage import Stage
 
 # An unmeasured run on new clients, which connects them and loads their scripts.
 LEAD_IN_S = 0.2
-
-# The commands that clients send themselves; Redis counts those of scripts too.
-SCRIPTS_AND_CHANNELS = ["eval", "evalsha", "subscribe", "unsubscribe"]
+# Rounds on shared keys are this much longer. They then include lock-runtime's pause for other
+# libraries, which comes after 2 s, and under Zipf's law the tasks have time to pile up.
+SHARED_KEY_FACTOR = 2.25
 
 
 def run(stage: Stage, contender: Contender, load: Load, seconds: float) -> Sample:
@@ -48,8 +48,9 @@ def run(stage: Stage, contender: Contender, load: Load, seconds: float) -> Sampl
 def rates(stage: Stage) -> None:
     load = stage.plan.load
     assert load
-    # Under Zipf's law it takes the tasks a while to pile up on the popular keys.
-    seconds = stage.settings.seconds * (2 if load.keys == "zipf" else 1)
+    seconds = stage.settings.seconds
+    if load.keys != "distinct":
+        seconds *= SHARED_KEY_FACTOR
 
     def prepare(contender: Contender) -> None:
         stage.driver(contender).open(contender.setting, stage.url, load.clients)
@@ -60,21 +61,3 @@ def rates(stage: Stage) -> None:
         prepare=prepare,
         leader=Row.fastest_peer,
     )
-
-
-def requests(stage: Stage) -> None:
-    """With one task in each client, every lock is a hand-over."""
-
-    def one_round(contender: Contender) -> Sample:
-        commands = SCRIPTS_AND_CHANNELS + ["set"] * contender.name.startswith("rslock")
-        driver, sample = stage.driver(contender), {}
-        for clients in WAITING_CLIENTS:
-            load = Load(clients, 1, body_us=1000)
-            driver.open(contender.setting, stage.url, clients)
-            before = stage.redis.calls(commands)
-            locks = run(stage, contender, load, stage.settings.seconds / 3)["locks"]
-            sample[str(clients)] = (stage.redis.calls(commands) - before) / locks
-            driver.close()
-        return sample
-
-    stage.repeat(one_round, most_rounds=1)

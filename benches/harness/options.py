@@ -10,7 +10,7 @@ from .plan import BASELINE, CONTENDERS, HELD_LEASE_S, OURS, PLANS, Contender, Pl
 from .session import Settings
 
 # The time limit is checked between rounds, so it leaves room for a round and for the clean-up.
-DEFAULT_LIMIT_S = 570
+DEFAULT_LIMIT_S = 585
 
 
 def pick(patterns: str, names: Iterable[str]) -> list[str]:
@@ -52,7 +52,7 @@ def new_parser() -> argparse.ArgumentParser:
     add(
         "--quick",
         action="store_true",
-        help="for tuning: 3 rounds of 0.5 s, beside each row's closest rivals, with no Java",
+        help="for tuning: rounds of half the length, beside each row's closest rivals, with no Java",
     )
     add(
         "--baseline",
@@ -60,8 +60,12 @@ def new_parser() -> argparse.ArgumentParser:
         metavar="PATH",
         help="another build of the Rust driver, as from benches/rust/build-against",
     )
-    add("--rounds", type=int, help="default 5; slow rows run at most 3")
-    add("--seconds", type=float, help="of each round; default 1")
+    add("--rounds", type=int, help="for every row; by default each has its own number")
+    add(
+        "--seconds",
+        type=float,
+        help="of each round, and more where keys are shared; default 1",
+    )
     add(
         "--crowd",
         default=1000,
@@ -98,14 +102,14 @@ class Options:
     def __init__(self) -> None:
         parser = new_parser()
         given = parser.parse_args()
-        rounds, seconds = (3, 0.5) if given.quick else (5, 1.0)
+        seconds = 0.5 if given.quick else 1.0
         self.settings = Settings(
-            rounds=rounds if given.rounds is None else given.rounds,
+            rounds=given.rounds,
             seconds=seconds if given.seconds is None else given.seconds,
             warm_up_s=given.warm_up,
             limit_s=given.limit,
             crowd=given.crowd,
-            hold_s=HELD_LEASE_S * (0.5 if given.quick else 3),
+            hold_s=HELD_LEASE_S * (0.5 if given.quick else 2),
             baseline=given.baseline,
         )
         self.rows: list[str] = given.rows or list(PLANS)
@@ -119,7 +123,8 @@ class Options:
         self._quick: bool = given.quick
         self._chosen: list[str] | None = given.contenders
 
-        if self.settings.rounds < 1 or not 0.1 <= self.settings.seconds <= 30:
+        too_few = given.rounds is not None and given.rounds < 1
+        if too_few or not 0.1 <= self.settings.seconds <= 30:
             parser.error("--rounds must be at least 1, and --seconds from 0.1 to 30")
         if not 1 <= given.warm_up <= 600:
             parser.error("--warm-up must be from 1 to 600")

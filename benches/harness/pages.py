@@ -17,6 +17,7 @@ README_ROWS = [
     "zipf",
     "distinct",
     "single",
+    "single-delay",
     "spread",
     "spread-body-delay",
     "pg-distinct",

@@ -8,6 +8,7 @@ Store = Literal["redis", "postgres"]
 
 OURS = "ours"
 BASELINE = "baseline"
+UNAWAITED = "ours-unawaited"
 FAIR = "redisson-fair"
 
 
@@ -36,6 +37,9 @@ CONTENDERS = {
     contender.name: contender
     for contender in [
         Contender(OURS, "lock-runtime", "rust", None, "notified", fair=True),
+        Contender(
+            UNAWAITED, "await_release = false", "rust", None, "notified", fair=True
+        ),
         Contender(BASELINE, "the baseline", "rust", None, "notified", fair=True),
         Contender("floor", "bare SET NX + DEL", "rust", kind="floor"),
         Contender("rslock", "rslock", "rust"),
@@ -76,11 +80,11 @@ class Load:
     @property
     def title(self) -> str:
         tasks = f"{self.tasks_each} task{'s' if self.tasks_each > 1 else ''}"
+        delay = ", 1 ms network" if self.delayed else ""
         if self.keys == "distinct":
-            return f"{tasks}, distinct keys"
+            return f"{tasks}, distinct keys{delay}"
         keys = "One key" if self.keys == "one" else f"{ZIPF_KEYS:,} Zipf keys"
         body = f"{self.body_us / 1000:g} ms" if self.body_us else "empty"
-        delay = ", 1 ms network" if self.delayed else ""
         return f"{keys}, {self.clients} clients × {tasks}, {body} body{delay}"
 
 
@@ -95,100 +99,94 @@ class Plan:
     others: tuple[str, ...] = ()
     store: Store = "redis"
     load: Load | None = None
+    # How many it runs by default. Those that are slow or steady have fewer.
+    rounds: int = 3
 
     def admits(self, contender: Contender) -> bool:
         """Whether the contender can run this row at all."""
         if contender.store is None:
-            return True
+            return contender.name != UNAWAITED or self.load is not None
         if not self.load:
             return contender.name in self.rivals + self.others
         can_lock = contender.kind != "floor" or self.load.keys == "distinct"
         return can_lock and contender.store == self.store
 
 
-def under(load: Load, rivals: str, others: str = "", store: Store = "redis") -> Plan:
+def under(
+    load: Load, rivals: str, others: str = "", store: Store = "redis", rounds: int = 3
+) -> Plan:
     title = load.title if store == "redis" else f"PostgreSQL: {load.title}"
-    return Plan(title, tuple(rivals.split()), tuple(others.split()), store, load)
+    return Plan(
+        title, tuple(rivals.split()), tuple(others.split()), store, load, rounds
+    )
 
 
 ZIPF_KEYS = 1000
-SMALL_CROWD = 10
+SMALL_CROWD, LARGEST_CROWD = 10, 5000
+CROWDS_ON_POSTGRES = (100, 200)
+BUSY_SHARE, STALL_S, RECOVERY_S = 0.8, 5, 10
+STALL = f"that is {BUSY_SHARE:.0%} busy stalls for {STALL_S} s"
 PERMITS = 5000
-FREE_AT_ONCE = 200
-PROCESSES_IN_LINE = 25
-WAITING_CLIENTS = (2, 4, 8, 16, 32, 64)
 HELD_LOCKS = (10_000, 100_000)
 HELD_LEASE_S = 10
 WAITING_TASKS = (1_000, 10_000)
 
 PLANS = {
     "single": under(
-        Load(1, 1, "distinct"), "floor rueidislock-tuned", "rslock redisson redsync"
+        Load(1, 1, "distinct"),
+        f"{UNAWAITED} floor rslock rueidislock-tuned",
+        "redisson redsync",
+        rounds=5,
+    ),
+    "single-delay": under(
+        Load(1, 1, "distinct", delayed=True),
+        f"{UNAWAITED} rslock",
+        "redisson redsync rueidislock-tuned",
+        rounds=5,
     ),
     "distinct": under(
         Load(1, 256, "distinct"),
         "floor rslock",
         "redisson-tuned redsync rueidislock-tuned",
+        rounds=5,
     ),
-    "hot": under(Load(4, 16), "rslock", "redisson-tuned redsync rueidislock-tuned"),
-    "hot-body": under(
-        Load(4, 16, body_us=1000), "rslock", "redisson-tuned redsync rueidislock-tuned"
-    ),
-    "spread": under(
-        Load(16, 1),
-        "rslock rslock-5ms redisson-fair",
-        "redsync redsync-1ms rueidislock-tuned",
-    ),
-    "spread-body": under(
-        Load(16, 1, body_us=1000),
-        "rslock rslock-5ms",
-        "rslock-1ms redisson-fair redsync redsync-5ms rueidislock-tuned",
-    ),
-    "hot-delay": under(
-        Load(4, 16, delayed=True),
-        "rslock-5ms",
-        "rslock-1ms redisson-tuned",
-    ),
+    "hot": under(Load(4, 16), "rslock", "redisson-tuned redsync"),
+    "hot-body": under(Load(4, 16, body_us=1000), "rslock", "redsync"),
+    "spread": under(Load(16, 1), "rslock-5ms redisson-fair", "rslock redsync-1ms"),
+    "spread-body": under(Load(16, 1, body_us=1000), "rslock", "rslock-1ms redsync"),
     "hot-body-delay": under(
-        Load(4, 16, body_us=1000, delayed=True),
-        "rslock-5ms",
-        "rslock-1ms redisson-tuned redsync",
-    ),
-    "spread-delay": under(
-        Load(16, 1, delayed=True),
-        "rslock-1ms",
-        "rslock-5ms redsync-1ms",
+        Load(4, 16, body_us=1000, delayed=True), "rslock-5ms", "redisson-tuned"
     ),
     "spread-body-delay": under(
         Load(16, 1, body_us=1000, delayed=True),
-        "rslock-5ms rslock-1ms redsync-1ms",
-        "redisson-fair redsync-5ms rueidislock-tuned",
+        "rslock-5ms",
+        "rslock-1ms redsync-1ms redsync-5ms",
     ),
     "zipf": under(
         Load(8, 32, "zipf", body_us=2000, delayed=True),
         "rslock",
-        "rslock-5ms redisson-tuned redsync rueidislock-tuned",
+        "redsync rueidislock-tuned",
+        rounds=1,
     ),
     "handover": Plan(
         "Release to next body, in another process",
-        ("rueidislock-tuned", "rueidislock"),
-        ("rslock-1ms", "redisson", FAIR, "redsync-1ms"),
+        ("rueidislock-tuned",),
+        ("rslock-1ms", "redisson", FAIR),
     ),
-    "crowd": Plan("A crowd waits for one key", others=(FAIR,)),
-    "permits": Plan(f"{PERMITS:,} permits taken and freed"),
-    "trips": Plan(f"Round trips for {FREE_AT_ONCE} free keys or permits"),
-    "held": Plan("Many locks held"),
-    "pg-single": under(Load(1, 1, "distinct"), "pg-floor", "advisory", "postgres"),
-    "pg-distinct": under(Load(1, 256, "distinct"), "advisory", store="postgres"),
-    "pg-hot": under(Load(4, 16), "advisory advisory-single", store="postgres"),
-    "pg-order": Plan(
-        f"PostgreSQL: {PROCESSES_IN_LINE} processes wait for one key",
-        others=("advisory-single",),
-        store="postgres",
+    "crowd": Plan("A crowd waits for one key", others=(FAIR,), rounds=2),
+    "largest-crowd": Plan(f"{LARGEST_CROWD:,} processes wait for one key"),
+    "stall": Plan(f"A Redis {STALL}", rounds=1),
+    "permits": Plan(f"{PERMITS:,} permits taken and freed", rounds=1),
+    "held": Plan("Many locks held", rounds=1),
+    "pg-single": under(
+        Load(1, 1, "distinct"), "pg-floor", "advisory", "postgres", rounds=5
     ),
-    "requests": Plan(
-        "Requests for each hand-over", others=("rslock-5ms", "rueidislock-tuned")
+    "pg-distinct": under(Load(1, 256, "distinct"), "advisory", "", "postgres", 5),
+    "pg-hot": under(Load(4, 16), "advisory-single", "advisory", "postgres"),
+    "pg-crowd": Plan(
+        "PostgreSQL: a crowd waits for one key", store="postgres", rounds=1
     ),
+    "pg-stall": Plan(f"PostgreSQL: a server {STALL}", store="postgres", rounds=1),
     "waiters": Plan("Tasks waiting on one key, half cancelled"),
-    "compile": Plan("Compile time of 200 functions"),
+    "compile": Plan("Compile time of 200 functions", rounds=1),
 }

@@ -26,7 +26,7 @@ def find_programs() -> Path:
 class Postgres:
     def __init__(self) -> None:
         self.programs = find_programs()
-        port = free_port()
+        self.port = port = free_port()
         self.url = f"postgres://postgres@127.0.0.1:{port}/postgres"
         # /tmp is often in memory, where a commit costs nothing.
         self.home = tempfile.TemporaryDirectory(prefix="lock-bench-", dir="/var/tmp")
@@ -36,7 +36,7 @@ class Postgres:
         # Otherwise the first rounds would share the disk with the writing of initdb's files.
         os.sync()
         listen = ["-h", "127.0.0.1", "-k", "", "-p", str(port)]
-        self.process = self._start("postgres", *listen, "-N", "300")
+        self.process = self._start("postgres", *listen, "-N", "700")
         is_ready = [str(self.programs / "pg_isready"), "--quiet", "--dbname", self.url]
         for _ in range(200):
             if not subprocess.run(is_ready, check=False).returncode:
@@ -71,6 +71,11 @@ class Postgres:
         psql = str(self.programs / "psql")
         version, fsync, commit = output_of(psql, "-XAt", *query, self.url).splitlines()
         return f"{version.split()[0]}, fsync {fsync}, synchronous_commit {commit}"
+
+    def log_bytes(self) -> int:
+        """How much it has written to its log so far."""
+        query = "SELECT pg_current_wal_insert_lsn() - '0/0'"
+        return int(output_of(str(self.programs / "psql"), "-XAtc", query, self.url))
 
     def stop(self) -> None:
         # Unlike SIGKILL, this also ends its other processes and frees its shared memory.

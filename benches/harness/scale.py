@@ -7,7 +7,6 @@ from contextlib import ExitStack
 
 from .drivers import BenchError, Driver
 from .plan import (
-    FREE_AT_ONCE,
     HELD_LEASE_S,
     HELD_LOCKS,
     PERMITS,
@@ -15,15 +14,11 @@ from .plan import (
     Contender,
 )
 from .results import Sample
-from .server import redis_url
 from .stage import Stage
 
-# Long enough that requests which are sent together have all left before the first reply.
-COUNTING_DELAY_US = 20_000
 
-
-def take(driver: Driver, contender: Contender, what: str, key: str, count: int) -> None:
-    driver.send("take", contender.setting, what, key, count)
+def take(driver: Driver, contender: Contender, key: str, count: int) -> None:
+    driver.send("take", contender.setting, key, count)
     driver.expect("taken")
 
 
@@ -36,7 +31,7 @@ def connect(stage: Stage, contender: Contender, url: str) -> None:
     """Opens one client, and lets it open its connections and load its script."""
     driver = stage.driver(contender)
     driver.open(contender.setting, url, 1)
-    take(driver, contender, "keys", stage.session.new_key(), 2)
+    take(driver, contender, stage.session.new_key(), 2)
     free(driver)
 
 
@@ -47,7 +42,7 @@ def permits(stage: Stage) -> None:
             redis, driver = stage.new_redis(cleanup), stage.driver(contender)
             connect(stage, contender, redis.url)
             began, cpu_before = time.monotonic(), redis.cpu_seconds()
-            take(driver, contender, "permits", stage.session.new_key(), PERMITS)
+            take(driver, contender, stage.session.new_key(), PERMITS)
             free(driver)
             if int(redis.connection.ask("DBSIZE")):
                 raise BenchError("permits were still taken after their release")
@@ -58,34 +53,7 @@ def permits(stage: Stage) -> None:
             driver.close()
             return sample
 
-    stage.repeat(one_round, most_rounds=3)
-
-
-def trips(stage: Stage) -> None:
-    proxies: dict[str, Driver] = {}
-
-    def prepare(contender: Contender) -> None:
-        proxies[contender.name], port = stage.new_proxy(COUNTING_DELAY_US)
-        connect(stage, contender, redis_url(port))
-
-    def one_round(contender: Contender) -> Sample:
-        proxy, driver = proxies[contender.name], stage.driver(contender)
-
-        def trips_so_far() -> int:
-            proxy.send("trips")
-            return proxy.expect("trips")[0]
-
-        sample: Sample = {}
-        for what in ("keys", "permits"):
-            before = trips_so_far()
-            take(driver, contender, what, stage.session.new_key(), FREE_AT_ONCE)
-            taken = trips_so_far()
-            free(driver)
-            sample[f"take_{what}"] = taken - before
-            sample[f"free_{what}"] = trips_so_far() - taken
-        return sample
-
-    stage.repeat(one_round, prepare=prepare, most_rounds=3)
+    stage.repeat(one_round)
 
 
 def start_holding(
@@ -140,7 +108,7 @@ def held(stage: Stage) -> None:
                 sample |= let_go()
         return sample
 
-    stage.repeat(one_round, most_rounds=1)
+    stage.repeat(one_round)
 
 
 def waiters(stage: Stage) -> None:

@@ -10,6 +10,10 @@ import time
 
 from .drivers import PATIENCE_S, WORK, BenchError
 
+# Linux takes milliseconds to find a free port once 14,000 lead to one address. A real crowd has many
+# hosts, so this one spreads over several addresses.
+HOSTS = [f"127.0.0.{number}" for number in range(1, 9)]
+
 
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -55,7 +59,7 @@ class Redis:
             )
         self.port = free_port()
         self.url = redis_url(self.port)
-        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        options = ["--bind", *HOSTS, "--port", str(self.port), "--save", ""]
         # Redis keeps 32 files for itself.
         most_clients = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] - 32, 100_000)
         options += ["--maxclients", str(most_clients)]
@@ -84,11 +88,6 @@ class Redis:
         if "valkey_version" in server:
             return f"Valkey {server['valkey_version']}"
         return f"Redis {server['redis_version']}"
-
-    def calls(self, commands: list[str]) -> int:
-        stats = self.info("commandstats")
-        lines = [stats.get(f"cmdstat_{command}", "calls=0") for command in commands]
-        return sum(int(line.split(",")[0].removeprefix("calls=")) for line in lines)
 
     def stop(self) -> None:
         self.process.kill()

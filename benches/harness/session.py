@@ -15,7 +15,8 @@ WAIT_MS = 60_000
 
 @dataclass(frozen=True)
 class Settings:
-    rounds: int
+    # None for each row's own number.
+    rounds: int | None
     seconds: float
     warm_up_s: float
     limit_s: float

@@ -35,13 +35,16 @@ class Stage:
         self.session.facts["Server"] = redis.version()
         return redis
 
+    def new_postgres(self, cleanup: ExitStack) -> Postgres:
+        postgres = Postgres()
+        cleanup.callback(postgres.stop)
+        self.session.facts["PostgreSQL"] = postgres.version()
+        return postgres
+
     @cached_property
     def url(self) -> str:
         if self.plan.store == "postgres":
-            postgres = Postgres()
-            self.cleanup.callback(postgres.stop)
-            self.session.facts["PostgreSQL"] = postgres.version()
-            return postgres.url
+            return self.new_postgres(self.cleanup).url
         if self.plan.load and self.plan.load.delayed:
             return self._start_delay()
         return self.redis.url
@@ -60,12 +63,12 @@ class Stage:
                 self._drivers[slot] = self.new_driver(contender, self.cleanup)
         return self._drivers[slot]
 
-    def new_proxy(self, delay_us: int) -> tuple[Driver, int]:
-        """A delaying proxy in front of the row's Redis, and its port."""
+    def _new_proxy(self, delay_us: int) -> int:
+        """The port of a delaying proxy in front of the row's Redis."""
         proxy = Driver(build("rust"))
         self.cleanup.callback(proxy.stop)
         proxy.send("delay", self.redis.port, max(0, delay_us))
-        return proxy, proxy.expect("delaying")[0]
+        return proxy.expect("delaying")[0]
 
     def _start_delay(self) -> str:
         """Starts a proxy whose delay, with its own overhead, comes to DELAY_US."""
@@ -74,24 +77,23 @@ class Stage:
             correction = setting = 0
             for _ in range(3):
                 setting = DELAY_US - correction
-                delayed = Connection(self.new_proxy(setting)[1]).round_trip_us()
+                delayed = Connection(self._new_proxy(setting)).round_trip_us()
                 correction += round(delayed - direct - DELAY_US)
             measured = f"{direct / 1000:.2f} ms on loopback, {delayed / 1000:.2f} ms with the delay"
             self.session.facts["Round trip (PING)"] = measured
             self.session.note(f"  round trip: {measured}")
             self.session.proxy_delay_us = setting
-        return redis_url(self.new_proxy(self.session.proxy_delay_us)[1])
+        return redis_url(self._new_proxy(self.session.proxy_delay_us))
 
     def repeat(
         self,
         measure: Callable[[Contender], Sample],
         *,
         prepare: Callable[[Contender], None] = lambda _: None,
-        most_rounds: int | None = None,
         leader: Callable[[Row], str | None] = lambda _: None,
     ) -> None:
         """Measures every contender in each round, starting from another each time."""
-        rounds = min(self.settings.rounds, most_rounds or self.settings.rounds)
+        rounds = self.settings.rounds or self.plan.rounds
         for contender in self.contenders:
             self._attempt(prepare, contender)
 

@@ -2,10 +2,10 @@
 
 from .plan import (
     CONTENDERS,
+    CROWDS_ON_POSTGRES,
     HELD_LOCKS,
     PLANS,
     SMALL_CROWD,
-    WAITING_CLIENTS,
     WAITING_TASKS,
 )
 from .results import Row, number, with_range
@@ -19,6 +19,13 @@ LOAD_COLUMNS = {
     "redis_us": "Redis CPU a lock, µs",
     "body_ms": "Mean body, ms",
 }
+STALL_COLUMNS = {
+    "cost_ms": "A request takes, ms",
+    "busy_percent": "Busy before, %",
+    "rate": "Bodies a second before",
+    "first_s": "First body after, s",
+    "recovered": "Rate after ÷ before",
+}
 COLUMNS = {
     "handover": {"median_ms": "Median, ms", "longest_ms": "Longest, ms"},
     "crowd": {
@@ -29,12 +36,14 @@ COLUMNS = {
         "large_us": "Redis CPU a hand-over, µs",
         "small_us": f"With {SMALL_CROWD} waiting, µs",
     },
-    "permits": {"redis_s": "Redis CPU, s", "seconds": "Time, s"},
-    "trips": {
-        f"{verb}_{what}": f"To {verb} the {what}"
-        for what in ("keys", "permits")
-        for verb in ("take", "free")
+    "largest-crowd": {
+        "connections": "Connections",
+        "refused": "Dials refused",
+        "busy_percent": "Redis CPU meanwhile, %",
+        "all_in_s": "All enter in, s",
     },
+    "stall": STALL_COLUMNS,
+    "permits": {"redis_s": "Redis CPU, s", "seconds": "Time, s"},
     "held": {
         f"{figure}_{count}": f"{heading}, of {count:,}"
         for figure, heading in {
@@ -44,12 +53,15 @@ COLUMNS = {
         }.items()
         for count in HELD_LOCKS
     },
-    "pg-order": {
-        "served": "Served",
-        "misplaced": "Out of order",
-        "all_in_s": "All enter in, s",
+    "pg-crowd": {
+        f"{figure}_{size}": heading.format(size)
+        for figure, heading in {
+            "log": "Log while {} wait, kB/s",
+            "all_in": "{} enter in, s",
+        }.items()
+        for size in CROWDS_ON_POSTGRES
     },
-    "requests": {str(count): f"{count} clients" for count in WAITING_CLIENTS},
+    "pg-stall": STALL_COLUMNS,
     "waiters": {str(count): f"µs for each of {count:,}" for count in WAITING_TASKS},
     "compile": {
         "ours": "`#[distributed_lock]`, s",

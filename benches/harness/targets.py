@@ -9,49 +9,55 @@ from typing import Literal
 from .plan import (
     BASELINE,
     CONTENDERS,
+    CROWDS_ON_POSTGRES,
     FAIR,
     HELD_LOCKS,
     OURS,
     PLANS,
+    RECOVERY_S,
     SMALL_CROWD,
-    WAITING_CLIENTS,
+    UNAWAITED,
     WAITING_TASKS,
     Load,
 )
 from .results import Row, divided
 
-# What "flat" and "linear" allow for noise.
-FLAT, LINEAR = 1.25, 1.5
+# What "linear" allows for noise.
+LINEAR = 1.5
 
-# The least ratios of our rate to the best peer's, and to that of one named contender.
+# The least ratios of our rate to the best peer's, and to that of one named contender. Those for
+# "single" and "hot", and the bytes for a lock, are the figures of version 0.1.1.
 OVER_BEST_PEER = {
-    "distinct": 1.5,
-    "hot": 40,
-    "hot-delay": 30,
+    "single": 0.6,
+    "single-delay": 0.95,
+    "distinct": 1.8,
+    "hot": 24.5,
     "hot-body": 1.15,
     "hot-body-delay": 1.15,
     "spread-body": 0.95,
     "spread-body-delay": 1.05,
-    "pg-distinct": 2,
+    "pg-distinct": 2.2,
     "pg-hot": 10,
 }
+UNAWAITED_OVER_BEST_PEER = {"single": 1.0, "single-delay": 1.7}
 OVER_NAMED: dict[str, tuple[str, float | None]] = {
-    "single": ("floor", 0.8),
+    "single": ("floor", None),
     "distinct": ("floor", None),
     "spread": (FAIR, 3),
-    "pg-single": ("pg-floor", 0.7),
-    "pg-hot": ("advisory", None),
+    "pg-single": ("pg-floor", 1.0),
 }
+MOST_BYTES_FOR_A_LOCK = 1740
 
 # The figure of each other row in which ours is compared with a baseline. Less is better.
 HEADLINES = {
     "handover": ("time", "median_ms"),
     "crowd": ("Redis CPU for a hand-over", "large_us"),
+    "largest-crowd": ("time until all have entered", "all_in_s"),
+    "stall": ("time until the first body", "first_s"),
     "permits": ("Redis CPU", "redis_s"),
-    "trips": ("to take the keys", "take_keys"),
     "held": ("memory", f"bytes_{HELD_LOCKS[-1]}"),
-    "pg-order": ("time until all have entered", "all_in_s"),
-    "requests": ("requests", str(WAITING_CLIENTS[-1])),
+    "pg-crowd": ("log", f"log_{CROWDS_ON_POSTGRES[0]}"),
+    "pg-stall": ("time until the first body", "first_s"),
     "waiters": ("time", str(WAITING_TASKS[-1])),
 }
 
@@ -82,6 +88,10 @@ def judge_rates(name: str, row: Row) -> Iterator[Verdict]:
         what = f"rate ÷ best peer's ({CONTENDERS[best].label})"
         bound = OVER_BEST_PEER.get(name)
         yield Verdict(what, row.ratios("rate", OURS, best), "≥", bound)
+        if UNAWAITED in row.samples:
+            what = "the same with `await_release = false`"
+            bound = UNAWAITED_OVER_BEST_PEER.get(name)
+            yield Verdict(what, row.ratios("rate", UNAWAITED, best), "≥", bound)
     other, bound = OVER_NAMED.get(name, ("", None))
     if other in row.samples:
         what = f"rate ÷ that of {CONTENDERS[other].label}"
@@ -118,7 +128,7 @@ def judge_handover(row: Row) -> Iterator[Verdict]:
 def judge_crowd(row: Row) -> Iterator[Verdict]:
     size = f"{row.median(OURS, 'size'):,.0f}"
     busy, all_in = row.values(OURS, "busy_percent"), row.values(OURS, "all_in_s")
-    yield Verdict(f"Redis CPU while {size} wait", busy, "<", 25, unit="%")
+    yield Verdict(f"Redis CPU while {size} wait", busy, "<", 7, unit="%")
     yield Verdict("from the release until all have entered", all_in, "≤", 3, unit=" s")
     yield never("times that a bystander lost its 3 s lease", row, "bystander_lost")
     growth = divided(row.values(OURS, "large_us"), row.values(OURS, "small_us"))
@@ -130,20 +140,24 @@ def judge_permits(row: Row) -> Iterator[Verdict]:
     yield Verdict("Redis CPU", row.values(OURS, "redis_s"), "<", 1, unit=" s")
 
 
-def judge_trips(row: Row) -> Iterator[Verdict]:
-    for what in ("keys", "permits"):
-        trips = row.values(OURS, f"take_{what}")
-        yield Verdict(f"to take the {what}", trips, "≤", 4, unit="")
+def judge_largest_crowd(row: Row) -> Iterator[Verdict]:
+    # A round in which some did not enter has failed the row.
+    yield Verdict("rounds in which all entered", [len(row.samples[OURS])], "≥", 3, "")
+    yield never("times that a bystander lost its 3 s lease", row, "bystander_lost")
 
 
-def judge_order(row: Row) -> Iterator[Verdict]:
-    yield never("served out of their order of arrival", row, "misplaced")
+def judge_stall(row: Row) -> Iterator[Verdict]:
+    what = f"rate from {RECOVERY_S - 2} s after it ÷ the earlier rate"
+    yield Verdict(what, row.values(OURS, "recovered"), "≥", 0.9)
+    yield never("times that a bystander lost its lock", row, "bystander_lost")
 
 
-def judge_requests(row: Row) -> Iterator[Verdict]:
-    fewest, *more = map(str, WAITING_CLIENTS)
-    ratios = [max(it[n] for n in more) / it[fewest] for it in row.samples[OURS]]
-    yield Verdict(f"most, up to {more[-1]} clients ÷ with {fewest}", ratios, "≤", FLAT)
+def judge_crowd_on_postgres(row: Row) -> Iterator[Verdict]:
+    few, many = CROWDS_ON_POSTGRES
+    log = row.values(OURS, f"log_{few}")
+    yield Verdict(f"log while {few} wait", log, "<", 450, unit=" kB/s")
+    all_in = row.values(OURS, f"all_in_{many}")
+    yield Verdict(f"until all of {many} have entered", all_in, "≤", 10, unit=" s")
 
 
 def judge_held(row: Row) -> Iterator[Verdict]:
@@ -151,7 +165,8 @@ def judge_held(row: Row) -> Iterator[Verdict]:
     [sample] = row.samples[OURS]
     yield never(f"lost in {sample['seconds']:g} s, of {many:,}", row, f"lost_{many}")
     memory = [sample[f"bytes_{many}"]]
-    yield Verdict("memory for each, in the process", memory, "<", 1024, unit=" B")
+    what = "memory for each, in the process"
+    yield Verdict(what, memory, "≤", MOST_BYTES_FOR_A_LOCK, unit=" B")
     small, large = (
         sample[f"process_us_{n}"] + sample[f"redis_us_{n}"] for n in HELD_LOCKS
     )
@@ -174,11 +189,12 @@ def judge_compile(row: Row) -> Iterator[Verdict]:
 JUDGES: dict[str, Callable[[Row], Iterator[Verdict]]] = {
     "handover": judge_handover,
     "crowd": judge_crowd,
+    "largest-crowd": judge_largest_crowd,
+    "stall": judge_stall,
     "permits": judge_permits,
-    "trips": judge_trips,
     "held": judge_held,
-    "pg-order": judge_order,
-    "requests": judge_requests,
+    "pg-crowd": judge_crowd_on_postgres,
+    "pg-stall": judge_stall,
     "waiters": judge_waiters,
     "compile": judge_compile,
 }

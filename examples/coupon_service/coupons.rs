@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use lock_runtime::{Held, LockError, LockManager, Sql, distributed_lock};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use sqlx::{Any, AnyConnection, AnyPool, Executor, Transaction};
+
+use crate::idempotency::IdempotencyKey;
 
 const SCHEMA: [&str; 2] = [
     // Nothing reads the column `fence`. The databases of release 0.1.0 demand a value for it.
@@ -30,13 +32,15 @@ pub enum CouponError {
     AlreadyClaimed,
     #[error("the claim outlived its lock, and nothing was written")]
     Fenced,
+    #[error("send one Idempotency-Key, of 1 to 255 visible ASCII characters with no spaces")]
+    BadIdempotencyKey,
     #[error(transparent)]
     Lock(#[from] LockError),
     #[error(transparent)]
     Database(#[from] sqlx::Error),
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Stock {
     pub left: i64,
 }
@@ -47,7 +51,14 @@ pub trait Coupons: Send + Sync {
     async fn stock(&self, coupon_id: i64) -> Result<Stock, CouponError>;
     /// It takes an `Arc`, because a claim may outlive its caller.
     async fn claim(self: Arc<Self>, coupon_id: i64, user_id: i64) -> Result<Stock, CouponError>;
-    /// The same with the lock and nothing else, to show what goes wrong.
+    /// A claim that is safe to retry: once it has succeeded, each repeat gets the same answer.
+    async fn claim_once(
+        self: Arc<Self>,
+        coupon_id: i64,
+        user_id: i64,
+        request: IdempotencyKey,
+    ) -> Result<Stock, CouponError>;
+    /// A claim with the lock and nothing else, to show what goes wrong.
     async fn claim_with_lock_only(
         &self,
         coupon_id: i64,
@@ -86,6 +97,25 @@ impl Coupons for SqlCoupons {
         // Inside the body: the next holder must see this.
         tx.commit().await?;
         Ok(stock)
+    }
+
+    // The key names the user and the coupon, so no one gets the answer to another claim. The client's
+    // text comes last, after two numbers, so a colon in it can't make the key of another claim.
+    #[distributed_lock(
+        key = "claim:<user_id>:<coupon_id>:<request>",
+        manager = self.locks,
+        lease = self.lease,
+        wait = self.wait,
+        remember = "24h",
+        on_lost = "finish",
+    )]
+    async fn claim_once(
+        self: Arc<Self>,
+        coupon_id: i64,
+        user_id: i64,
+        request: IdempotencyKey,
+    ) -> Result<Stock, CouponError> {
+        self.claim(coupon_id, user_id).await
     }
 
     #[distributed_lock(

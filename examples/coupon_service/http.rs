@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::extract::{Path, State};
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -12,6 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::coupons::{CouponError, Coupons, Stock};
+use crate::idempotency::IdempotencyKey;
 
 type Service = State<Arc<dyn Coupons>>;
 type Reply = Result<(StatusCode, Json<Stock>), CouponError>;
@@ -49,8 +50,16 @@ async fn show(coupons: Service, Path(id): Path<i64>) -> Reply {
     Ok((StatusCode::OK, Json(coupons.stock(id).await?)))
 }
 
-async fn claim(State(coupons): Service, Path((id, user)): Path<(i64, i64)>) -> Reply {
-    Ok((StatusCode::CREATED, Json(coupons.claim(id, user).await?)))
+async fn claim(
+    State(coupons): Service,
+    Path((id, user)): Path<(i64, i64)>,
+    headers: HeaderMap,
+) -> Reply {
+    let stock = match IdempotencyKey::from_headers(&headers)? {
+        Some(request) => coupons.claim_once(id, user, request).await?,
+        None => coupons.claim(id, user).await?,
+    };
+    Ok((StatusCode::CREATED, Json(stock)))
 }
 
 async fn claim_with_lock_only(coupons: Service, Path((id, user)): Path<(i64, i64)>) -> Reply {
@@ -61,10 +70,16 @@ async fn claim_with_lock_only(coupons: Service, Path((id, user)): Path<(i64, i64
 impl IntoResponse for CouponError {
     fn into_response(self) -> Response {
         let (status, name) = match &self {
+            Self::BadIdempotencyKey => {
+                let body = json!({ "error": "bad_idempotency_key", "message": self.to_string() });
+                return (StatusCode::BAD_REQUEST, Json(body)).into_response();
+            }
             Self::NotFound => (StatusCode::NOT_FOUND, "not_found"),
             Self::Exists => (StatusCode::CONFLICT, "exists"),
             Self::SoldOut => (StatusCode::GONE, "sold_out"),
-            Self::AlreadyClaimed => (StatusCode::FORBIDDEN, "already_claimed"),
+            Self::AlreadyClaimed | Self::Lock(LockError::AlreadyDone { .. }) => {
+                (StatusCode::FORBIDDEN, "already_claimed")
+            }
             Self::Fenced => (StatusCode::CONFLICT, "fenced"),
             Self::Lock(LockError::Busy { .. }) => (StatusCode::CONFLICT, "busy"),
             Self::Lock(LockError::Unavailable { .. } | LockError::ShutDown { .. }) => {

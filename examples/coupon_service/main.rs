@@ -4,12 +4,14 @@
 //! cargo run --example coupon_service --features service
 //! curl -X PUT localhost:3000/coupons/1 --json '{"stock": 100}'
 //! curl -X POST localhost:3000/coupons/1/claims/42
+//! curl -X POST localhost:3000/coupons/1/claims/43 -H 'Idempotency-Key: 7f3a'
 //! ```
 
 #[path = "../common/mod.rs"]
 mod common;
 mod coupons;
 mod http;
+mod idempotency;
 
 use std::net::SocketAddr;
 use std::process::ExitCode;

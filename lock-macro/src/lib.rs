@@ -52,9 +52,12 @@ use proc_macro::TokenStream;
 /// | `renew = false` | `true` | Fixes the lease: the lock is lost when it ends. |
 /// | `max_hold = "2m"` | none | The lock is lost this long after it was won. |
 /// | `min_hold = "1m"` | none | The key stays taken at least this long, though the call returns. |
+/// | `remember = "24h"` | none | The function runs until it has succeeded once for the key, and every other call gets that `Ok` for this long. It needs the feature `serde`, and makes `"finish"` the default of `on_cancel`. |
+/// | `resume = &voucher` | none | Takes back a lock that was detached, ahead of all who wait. |
 /// | `on_lost = "finish"` | `"cancel"` | Lets the body run on after a loss, instead of dropping it. |
 /// | `on_cancel = "finish"` | `"linger"` | If the caller drops the call, the body runs on in a task. Otherwise it is dropped, and the key stays taken for a while (`"linger"`), for its lease (`"expire"`), or not at all (`"release"`). |
 /// | `reentrant = false` | `true`, unless `blocking` | A nested call on the same key is busy, instead of entering. |
+/// | `await_release = false` | `true` | The call returns as soon as its release is on its way. |
 /// | `blocking = true` | `false` | For a plain `fn`, which waits on its thread and needs no runtime. |
 /// | `guard = held` | none | Gives the body a `Held`, with the fencing token. |
 /// | `manager = self.locks` | scoped, else global | The `LockManager`, or a pointer to one. |

@@ -13,7 +13,7 @@ use crate::key::{Key, literal, unwrap};
 use crate::spelling::nearest;
 
 /// Each option with an example of its value, and what other lock libraries call it.
-const OPTIONS: [(&str, &str, &[&str]); 17] = [
+const OPTIONS: [(&str, &str, &[&str]); 20] = [
     ("key", "\"lock:order:<id>\"", &["name", "value"]),
     (
         "lease",
@@ -28,9 +28,16 @@ const OPTIONS: [(&str, &str, &[&str]); 17] = [
     ("renew", "false", &["watchdog", "auto_renew"]),
     ("max_hold", "\"2m\"", &["lock_at_most_for"]),
     ("min_hold", "\"1m\"", &["lock_at_least_for"]),
+    (
+        "remember",
+        "\"24h\"",
+        &["idempotent", "once", "run_once", "cache"],
+    ),
+    ("resume", "&voucher", &["voucher"]),
     ("on_lost", "\"finish\"", &[]),
     ("on_cancel", "\"finish\"", &["on_drop"]),
     ("reentrant", "false", &["recursive"]),
+    ("await_release", "false", &["wait_release"]),
     ("blocking", "true", &["sync"]),
     ("guard", "held", &[]),
     ("manager", "self.locks", &["client"]),
@@ -52,11 +59,14 @@ pub struct Options {
     pub renew: Option<Expr>,
     pub max_hold: Option<Time>,
     pub min_hold: Option<Time>,
+    pub remember: Option<Time>,
+    pub resume: Option<Expr>,
     /// A variant of `OnLost`.
     pub on_lost: Option<Ident>,
     /// A variant of `OnCancel`, or `Finish`.
     pub on_cancel: Option<Ident>,
     pub reentrant: Option<Expr>,
+    pub await_release: Option<Expr>,
     pub blocking: bool,
     pub guard: Option<Ident>,
     pub manager: Option<Expr>,
@@ -99,11 +109,14 @@ impl Options {
             "renew" => self.renew = Some(setting.condition()?),
             "max_hold" => self.max_hold = Some(setting.time()?),
             "min_hold" => self.min_hold = Some(setting.time()?),
+            "remember" => self.remember = Some(setting.time()?),
+            "resume" => self.resume = Some(setting.expression()?),
             "on_lost" => self.on_lost = Some(setting.variant(&["Cancel", "Finish"])?),
             "on_cancel" => {
                 self.on_cancel = Some(setting.variant(&["Linger", "Release", "Finish", "Expire"])?)
             }
             "reentrant" => self.reentrant = Some(setting.condition()?),
+            "await_release" => self.await_release = Some(setting.condition()?),
             "blocking" => self.blocking = setting.flag()?,
             "guard" => self.guard = Some(setting.identifier()?),
             "manager" => self.manager = Some(setting.expression()?),
@@ -117,9 +130,12 @@ impl Options {
         Ok(())
     }
 
-    /// Whether `on_cancel = "finish"`.
+    /// Whether `on_cancel = "finish"`, which is the default of an async function that remembers.
     pub fn runs_to_end(&self) -> bool {
-        self.on_cancel.as_ref().is_some_and(|name| name == "Finish")
+        match &self.on_cancel {
+            Some(name) => name == "Finish",
+            None => self.remember.is_some() && !self.blocking,
+        }
     }
 
     /// The name after `guard =`, even among options that don't parse.

@@ -6,10 +6,10 @@ use proc_macro2::Span;
 use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{Error, Expr, Result, Signature};
+use syn::{Error, Expr, Lit, Result, Signature};
 
 use crate::arguments::{Names, first_borrow};
-use crate::key::{Key, Strings, as_string, has_word, leaves};
+use crate::key::{Key, Strings, as_string, has_word, leaves, literal};
 use crate::options::{Options, Time};
 use crate::other_syntax;
 use crate::spelling::{fold, nearest};
@@ -17,6 +17,7 @@ use crate::template::{self, Part, Placeholder, Template};
 
 // The runtime has the same limits, for values that are computed.
 const MIN_LEASE: Duration = Duration::from_millis(100);
+const MIN_REMEMBER: Duration = Duration::from_secs(1);
 const MAX_LEASE: Duration = Duration::from_secs(30 * 24 * 3600);
 
 pub fn check(options: &Options, names: &Names, sig: &Signature) -> Result<()> {
@@ -31,6 +32,7 @@ pub fn check(options: &Options, names: &Names, sig: &Signature) -> Result<()> {
     }
     check_times(options)?;
     check_conflicts(options)?;
+    check_outliving(options)?;
     check_on_cancel(options, sig)?;
     match &options.guard {
         Some(guard) if names.variable(&guard.unraw().to_string()).is_some() => Err(Error::new(
@@ -173,6 +175,11 @@ fn check_times(options: &Options) -> Result<()> {
         "this lease is too long; write \"30d\" or less, as it is renewed while the body runs",
     )?;
     require(
+        &options.remember,
+        &|time| (MIN_REMEMBER..=MAX_LEASE).contains(&time),
+        "a result is kept for \"1s\" to \"30d\"; write a duration between those",
+    )?;
+    require(
         &options.max_hold,
         &|max_hold| !max_hold.is_zero(),
         "a `max_hold` of zero loses the lock at once; remove it to have no limit",
@@ -190,7 +197,18 @@ fn check_times(options: &Options) -> Result<()> {
 }
 
 fn check_conflicts(options: &Options) -> Result<()> {
-    const CONFLICTS: [(&str, &str, &str); 2] = [
+    const ONE_RUNS: &str = "one call runs while the others wait, so the key can't be shared";
+    const ONE_RESUMES: &str = "a voucher is for an exclusive hold, so the key can't be shared";
+    const CONFLICTS: [(&str, &str, &str); 7] = [
+        ("remember", "mode", ONE_RUNS),
+        ("remember", "permits", ONE_RUNS),
+        (
+            "remember",
+            "min_hold",
+            "the result keeps the key taken, so remove `min_hold`",
+        ),
+        ("resume", "mode", ONE_RESUMES),
+        ("resume", "permits", ONE_RESUMES),
         (
             "mode",
             "permits",
@@ -213,6 +231,23 @@ fn check_conflicts(options: &Options) -> Result<()> {
     Ok(())
 }
 
+/// What `remember` and `resume` need, beyond the absence of other options.
+fn check_outliving(options: &Options) -> Result<()> {
+    let name = (options.given.iter()).find(|name| *name == "remember" || *name == "resume");
+    if let Some(name) = name.filter(|_| options.keys_are_listed) {
+        let message = format!("`{name}` needs one key, not a list; write `key = \"...\"`");
+        return Err(Error::new(name.span(), message));
+    }
+    match (&options.await_release, &options.remember) {
+        (Some(value), Some(_)) if matches!(literal(value), Some(Lit::Bool(it)) if !it.value) => {
+            let message = "with `remember` the call must wait until its result is stored; \
+                           remove `await_release`";
+            Err(Error::new_spanned(value, message))
+        }
+        _ => Ok(()),
+    }
+}
+
 fn check_on_cancel(options: &Options, sig: &Signature) -> Result<()> {
     let on_cancel = options.given.iter().find(|name| *name == "on_cancel");
     if let Some(on_cancel) = on_cancel.filter(|_| options.blocking && options.runs_to_end()) {
@@ -220,6 +255,18 @@ fn check_on_cancel(options: &Options, sig: &Signature) -> Result<()> {
         return Err(Error::new(on_cancel.span(), message));
     }
     match first_borrow(sig).filter(|_| options.runs_to_end()) {
+        Some(borrow) if on_cancel.is_none() => Err(Error::new_spanned(
+            borrow,
+            "with `remember` the body runs on if its caller leaves, so it can't borrow; take this \
+             by value or in an `Arc` (`self: Arc<Self>`), or keep the borrow and add `on_cancel = \
+             \"linger\"`, so that a dropped body stops and a retry runs it again",
+        )),
+        Some(borrow) if options.remember.is_some() => Err(Error::new_spanned(
+            borrow,
+            "with `on_cancel = \"finish\"` the body can outlive its caller, so it can't borrow; \
+             take this by value or in an `Arc` (`self: Arc<Self>`), or keep the borrow and write \
+             `on_cancel = \"linger\"`",
+        )),
         Some(borrow) => Err(Error::new_spanned(
             borrow,
             "with `on_cancel = \"finish\"` the body can outlive its caller, so it can't borrow; \

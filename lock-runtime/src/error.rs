@@ -51,6 +51,21 @@ pub enum LockError {
         /// How it was lost.
         reason: LossReason,
     },
+    /// Under `remember`, the body has succeeded before, and this call can't have its value. That
+    /// was over 64 KiB, could not be serialized, or is not of this call's type. The body did not start.
+    #[non_exhaustive]
+    AlreadyDone {
+        /// The key that is finished.
+        key: String,
+        /// Who ran the body, and when.
+        holder: Holder,
+    },
+    /// The voucher is used or expired, was forced out, or is for another key. The body did not start.
+    #[non_exhaustive]
+    Lapsed {
+        /// The key asked for.
+        key: String,
+    },
     /// The request can never succeed as written, such as a blank key or a lease out of range.
     #[non_exhaustive]
     Refused {
@@ -101,7 +116,10 @@ impl LockError {
     /// The key that the error is about, if it is about one.
     pub fn key(&self) -> Option<&str> {
         match self {
-            Self::Busy { key, .. } | Self::Lost { key, .. } => Some(key),
+            Self::Busy { key, .. }
+            | Self::Lost { key, .. }
+            | Self::AlreadyDone { key, .. }
+            | Self::Lapsed { key } => Some(key),
             Self::Unavailable { key, .. }
             | Self::Refused { key, .. }
             | Self::NoManager { key }
@@ -160,9 +178,17 @@ impl fmt::Display for LockError {
                 "busy, held further up this call chain by {holder}; if that function calls this \
                  one, write `reentrant = true` on both functions",
             ),
+            Self::Busy { holder, .. } if holder.is_finished() => write!(f, "busy, as {holder}"),
             Self::Busy { holder, .. } => write!(f, "busy, held by {holder}"),
             Self::Unavailable { cause, .. } => WithSources(&**cause).fmt(f),
             Self::Lost { reason, .. } => write!(f, "lost while in use: {reason}"),
+            Self::AlreadyDone { holder, .. } => write!(
+                f,
+                "already done, but with no value that this call can read: {holder}",
+            ),
+            Self::Lapsed { .. } => f.write_str(
+                "the voucher has lapsed: it is used or expired, was forced out, or is for another key",
+            ),
             Self::Refused { reason, .. } => write!(f, "request refused: {reason}"),
             Self::Config { reason } => write!(f, "bad lock configuration: {reason}"),
             Self::NoManager { .. } => f.write_str(

@@ -22,7 +22,9 @@
 //!
 //! - [`distributed_lock`] is the attribute, and [`Lock`] the same as a builder, with
 //!   [leaders](Lock::lead).
-//! - [`LockManager`] connects, inspects and shuts down.
+//! - `remember = "24h"` runs a function until it has succeeded once, and gives everyone that result.
+//! - [`LockGuard::detach`] hands a lock to another request or process.
+//! - [`LockManager`] connects, inspects, watches and shuts down.
 //! - [`Held`] gives a body its fencing token, and its [fence](Held::fence) for SQL.
 //! - [`testing`] is for tests with no server.
 //!
@@ -43,6 +45,7 @@
 //! |---|---|
 //! | `postgres` | `postgres://` URLs, through tokio-postgres, and `tls` |
 //! | `tls` | TLS to either server, through rustls |
+//! | `serde` | `remember` and `Lock::run_once`, which store a result as JSON |
 //! | `metrics` | Histograms and counters, through the `metrics` crate |
 //! | `cli` | The `lockctl` binary |
 
@@ -53,6 +56,7 @@ mod call;
 mod engine;
 mod error;
 mod lock;
+mod log;
 mod manager;
 mod model;
 #[cfg(test)]
@@ -68,5 +72,5 @@ pub use error::{LockError, LossReason};
 pub use lock::{Held, Lock, LockGuard, Sql};
 pub use lock_macro::distributed_lock;
 pub use manager::{LockManager, LockManagerBuilder, set_global};
-pub use model::{Holder, LockInfo, Mode, OnCancel, OnLost};
+pub use model::{Holder, LockInfo, Mode, OnCancel, OnLost, ParseVoucherError, Voucher};
 pub use store::Credentials;

@@ -6,19 +6,26 @@ use std::borrow::Cow;
 use std::fmt::{Display, Write};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
 pub use crate::call::{Call, Surroundings};
 use crate::call::{HoldView, Label, ambient};
-use crate::model::Site;
-use crate::{Held, Lock, LockError};
-pub use crate::{LockManager, Mode, OnCancel, OnLost};
+use crate::model::{ResultText, Site};
+use crate::{Held, Lock, LockError, LockGuard};
+pub use crate::{LockManager, Mode, OnCancel, OnLost, Voucher};
 
 /// What `lockctl doctor` calls.
 #[cfg(feature = "cli")]
 pub mod diagnosis {
     pub use crate::store::diagnosis::*;
+
+    /// Makes a manager that leaves a database as it finds it.
+    pub fn only_looking(mut builder: crate::LockManagerBuilder) -> crate::LockManagerBuilder {
+        builder.may_set_up = false;
+        builder
+    }
 
     pub async fn diagnose(locks: &crate::LockManager) -> Vec<Report> {
         locks.0.engine().store.diagnose(locks.0.prefix()).await
@@ -57,6 +64,52 @@ pub fn site_lock(
 /// For `lockctl run`: the work under this guard could not be started, so it leaves no minimum hold.
 pub fn never_started(held: &Held) {
     (held.0.tickets.iter()).for_each(|ticket| ticket.mark_unused());
+}
+
+/// Gives the call the attribute's `remember`. It is `AlreadyDone` if its key is finished.
+pub fn remembering(mut lock: Lock, time: Duration) -> Lock {
+    lock.0.options.remember = Some(time);
+    lock
+}
+
+/// For `lockctl run`: the guard's release stores the result `()` for `time`.
+pub fn succeeded(guard: &LockGuard, time: Duration) {
+    guard.hold.succeed(ResultText::new("null"), time);
+}
+
+#[cfg_attr(
+    feature = "serde",
+    diagnostic::on_unimplemented(
+        message = "`remember` can't store `{Self}`",
+        label = "the `Ok` value of this is stored as JSON, and read back for other callers",
+        note = "return `Result<T, E>` where `T` implements `Serialize` and `DeserializeOwned`",
+        note = "derive both for a type of your own; in place of a borrow such as `&str`, return a `String`"
+    )
+)]
+#[cfg_attr(
+    not(feature = "serde"),
+    diagnostic::on_unimplemented(
+        message = "`remember` needs the feature `serde` of lock-runtime",
+        label = "the `Ok` value of this is stored as JSON",
+        note = "in Cargo.toml, give lock-runtime `features = [\"serde\"]`"
+    )
+)]
+pub trait Remembered: Sized {
+    fn remember(call: &Call, output: Option<&Self>);
+    /// The result of an earlier call, if that is the reason for `error`.
+    fn replay(call: &Call, error: LockError) -> Result<Self, LockError>;
+}
+
+#[cfg(feature = "serde")]
+#[diagnostic::do_not_recommend]
+impl<T: serde::Serialize + serde::de::DeserializeOwned, E> Remembered for Result<T, E> {
+    fn remember(call: &Call, output: Option<&Self>) {
+        crate::lock::once::remember_if_ok(call, output);
+    }
+
+    fn replay(call: &Call, error: LockError) -> Result<Self, LockError> {
+        crate::lock::once::replay(call.earlier_result(), error).map(Ok)
+    }
 }
 
 /// Ends a match that can't get this far, without a macro that the user's lints would object to.

@@ -40,6 +40,8 @@ struct Direction {
     delay: Duration,
     /// Connections numbered below this carry nothing any more.
     silent_below: u64,
+    /// How many pieces of traffic came for such connections.
+    dropped: u64,
 }
 
 impl Proxy {
@@ -124,6 +126,11 @@ impl Proxy {
         self.state().replies.silent_below = u64::MAX;
     }
 
+    /// How many pieces of the server's traffic it has swallowed.
+    pub fn swallowed(&self) -> u64 {
+        self.state().replies.dropped
+    }
+
     /// Lets new connections work. Those that went silent stay half-open.
     pub fn heal(&self) {
         let state = &mut *self.state();
@@ -193,19 +200,21 @@ async fn serve(
     let (from_client, mut to_client) = client.into_split();
     let (from_server, mut to_server) = server.into_split();
     let last_traffic = Mutex::new(Instant::now());
-    let delay = |pick: fn(&State) -> &Direction| {
+    let delay = |pick: fn(&mut State) -> &mut Direction| {
         let (mut state, mut last_traffic) = (state.lock().unwrap(), last_traffic.lock().unwrap());
         if (state.forgets_after).is_some_and(|idle| last_traffic.elapsed() >= idle) {
             state.forgotten += 1;
             return None;
         }
         *last_traffic = Instant::now();
-        let direction = pick(&state);
-        (number >= direction.silent_below).then_some(direction.delay)
+        let direction = pick(&mut state);
+        let is_silent = number < direction.silent_below;
+        direction.dropped += u64::from(is_silent);
+        (!is_silent).then_some(direction.delay)
     };
     let caught = Mutex::new(None);
     let requests = async {
-        let (read, mut pieces) = delayed(from_client, || delay(|state| &state.requests));
+        let (read, mut pieces) = delayed(from_client, || delay(|state| &mut state.requests));
         let write = async {
             while let Some(piece) = pieces.next().await {
                 let trap = state.lock().unwrap().spring_trap(&piece);
@@ -222,7 +231,7 @@ async fn serve(
         tokio::join!(read, write);
     };
     let replies = async {
-        let (read, mut pieces) = delayed(from_server, || delay(|state| &state.replies));
+        let (read, mut pieces) = delayed(from_server, || delay(|state| &mut state.replies));
         let write = async {
             while let Some(piece) = pieces.next().await {
                 let deliver = async { drop(to_client.write_all(&piece).await) };

@@ -19,6 +19,7 @@ mod mocking;
 mod on_cancel;
 mod options;
 mod probe;
+mod remember;
 mod returns;
 mod signatures;
 mod stacking;

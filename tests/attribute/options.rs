@@ -1,5 +1,8 @@
 //! Each option reaches the runtime. Time is paused, so the figures are exact enough to compare.
 
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -230,4 +233,24 @@ async fn or_else_sees_the_arguments_as_they_were_at_entry() {
         locks.manager().scope(call(Some(&locks))).await,
         "1 ann lost=true"
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn await_release_decides_whether_the_call_waits_for_the_store() {
+    #[distributed_lock(key = "k", await_release = awaits, manager = locks)]
+    async fn work(locks: &LockManager, awaits: bool, has_run: &Cell<bool>) -> Outcome {
+        has_run.set(true);
+        Ok(())
+    }
+    let locks = LockManager::in_memory();
+    for awaits in [true, false, false, true] {
+        let (has_run, mut waited) = (Cell::new(false), false);
+        let mut call = pin!(work(&locks, awaits, &has_run));
+        let watched = poll_fn(|cx| {
+            waited = has_run.get();
+            call.as_mut().poll(cx)
+        });
+        watched.await.unwrap();
+        assert_eq!(waited, awaits);
+    }
 }

@@ -5,8 +5,11 @@ mod coupon_claim;
 mod coupon_service;
 mod coupon_service_faults;
 mod hang_up;
+mod idempotency;
 #[cfg(unix)]
 mod leader;
+mod partitions;
+mod scheduled_job;
 mod service;
 mod short;
 

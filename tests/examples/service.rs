@@ -28,12 +28,17 @@ impl Instance {
     }
 
     pub fn send(&self, request: &str, body: &str) -> Pending {
+        self.send_with(request, "", body)
+    }
+
+    /// Each line of `headers` ends with CRLF.
+    pub fn send_with(&self, request: &str, headers: &str, body: &str) -> Pending {
         let mut stream = TcpStream::connect(&self.address).unwrap();
         stream
             .set_read_timeout(Some(Duration::from_secs(60)))
             .unwrap();
         let headers = format!(
-            "content-type: application/json\r\ncontent-length: {}",
+            "{headers}content-type: application/json\r\ncontent-length: {}",
             body.len()
         );
         let message = format!("{request} HTTP/1.0\r\n{headers}\r\n\r\n{body}");
@@ -70,10 +75,15 @@ impl Pending {
 
 /// Starts a claim and stalls it after it has read the stock, until the session is dropped.
 pub fn stalled_claim(postgres: &Postgres, instance: &Instance, user: u32) -> (Pending, Process) {
+    stalled(postgres, || instance.claim(user))
+}
+
+/// As [`stalled_claim`], for the claim that `send` starts.
+pub fn stalled(postgres: &Postgres, send: impl FnOnce() -> Pending) -> (Pending, Process) {
     let session = postgres.session();
     session.send_line("BEGIN; LOCK TABLE claims; SELECT 'locked';");
     session.expect_line("locked");
-    let claim = instance.claim(user);
+    let claim = send();
     until("the claim is stalled", || {
         postgres.query("SELECT count(*) FROM pg_locks WHERE NOT granted") == "1"
     });

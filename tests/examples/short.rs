@@ -1,4 +1,4 @@
-//! `stock_deduct`, `transfer`, `fenced_debit` and `scheduled_job`.
+//! `stock_deduct`, `transfer` and `fenced_debit`.
 
 use lock_testkit::{Port, Postgres, Redis};
 
@@ -59,17 +59,6 @@ fn fenced_debits_from_three_processes_all_count() {
     }));
     let books = "SELECT balance, (SELECT count(*) FROM lock_fences) FROM demo_accounts";
     assert_eq!(postgres.query(books), "70|1");
-}
-
-#[test]
-fn a_job_fired_on_every_replica_runs_once() {
-    let redis = Redis::start();
-    let alone = succeeds(&mut example("scheduled_job", None));
-    let fleet = all_succeed([(); 3].map(|()| example("scheduled_job", Some(&redis.url()))));
-    for (report, skipped) in [(alone, 2), (fleet.concat(), 8)] {
-        assert_eq!(report.matches("sent the report").count(), 1, "{report}");
-        assert_eq!(report.matches("skipped").count(), skipped, "{report}");
-    }
 }
 
 #[test]

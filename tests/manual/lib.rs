@@ -16,6 +16,8 @@ mod manual {
     struct Guarantees;
     #[doc = include_str!("../../docs/observability.md")]
     struct Observability;
+    #[doc = include_str!("../../docs/once.md")]
+    struct Once;
     #[doc = include_str!("../../docs/operating.md")]
     struct Operating;
     #[doc = include_str!("../../docs/postgres.md")]

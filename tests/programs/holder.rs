@@ -8,7 +8,7 @@ use std::time::UNIX_EPOCH;
 use clap::Parser;
 use humantime::Duration;
 use lock_runtime::{LockError, LockManager, Mode};
-use tokio::sync::oneshot;
+use tokio::sync::mpsc;
 
 #[derive(Parser)]
 struct Arguments {
@@ -18,10 +18,15 @@ struct Arguments {
     lease: Duration,
     #[arg(long, default_value = "0s")]
     min_hold: Duration,
+    #[arg(long, default_value = "2s")]
+    request_timeout: Duration,
     #[arg(long)]
     read: bool,
     #[arg(long)]
     permits: Option<u32>,
+    /// Takes another lock first, prints `ready`, and after a line asks for the key with no wait.
+    #[arg(long)]
+    on_cue: bool,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -31,11 +36,19 @@ async fn main() -> Result<(), LockError> {
         "clock {}",
         UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
     );
-    let (finish, finished) = oneshot::channel();
-    std::thread::spawn(|| finish.send(stdin().lines().next()));
+    let (send, mut lines) = mpsc::unbounded_channel();
+    std::thread::spawn(move || stdin().lines().try_for_each(|_| send.send(())));
 
-    let locks = LockManager::connect(&arguments.url).await?;
-    let lock = locks.lock(&arguments.key).wait_forever();
+    let builder = LockManager::builder(&arguments.url).request_timeout(*arguments.request_timeout);
+    let locks = builder.connect().await?;
+    let mut lock = locks.lock(&arguments.key);
+    if arguments.on_cue {
+        locks.lock("warm-up").run(async |_| ()).await?;
+        println!("ready");
+        lines.recv().await;
+    } else {
+        lock = lock.wait_forever();
+    }
     let lock = lock.lease(*arguments.lease).min_hold(*arguments.min_hold);
     let lock = match arguments.permits {
         Some(permits) => lock.permits(permits),
@@ -44,7 +57,7 @@ async fn main() -> Result<(), LockError> {
     };
     let outcome = lock.run(|held| async move {
         println!("held {}", held.fencing_token());
-        drop(finished.await);
+        lines.recv().await;
     });
     match outcome.await {
         Ok(()) => println!("ended well"),

@@ -1,10 +1,11 @@
-//! The chaos worker, built against release 0.1.1.
+//! The chaos worker and the rival, built against release 0.1.1.
 
 extern crate v0_1_1 as lock_runtime;
 
 #[allow(dead_code, reason = "the storm and the checker use the rest")]
 #[path = "../programs/chaos/history.rs"]
 mod history;
+mod rival;
 #[path = "../programs/chaos/worker.rs"]
 mod worker;
 
@@ -36,10 +37,13 @@ use clap::Parser;
 
 #[derive(Parser)]
 enum Command {
+    Rival(rival::Orders),
     Work(worker::Orders),
 }
 
 fn main() -> anyhow::Result<()> {
-    let Command::Work(orders) = Command::parse();
-    worker::run(&orders)
+    match Command::parse() {
+        Command::Rival(orders) => rival::run(&orders),
+        Command::Work(orders) => worker::run(&orders),
+    }
 }

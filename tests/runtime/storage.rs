@@ -243,3 +243,51 @@ async fn the_line_outlasts_a_min_hold_and_its_first_is_told_when_that_ends() {
     );
     assert!(redis.query::<i64>(&["PTTL", "k"]) > 10_000);
 }
+
+#[tokio::test]
+async fn a_finished_key_is_one_field_with_the_marker_of_format_2() {
+    let redis = Redis::start();
+    let locks = connect(&redis.url()).await;
+    let stored =
+        "[7,\"a b\"]\x1dk 1772442904120031 3600000 w 42 far-host shop::charge\x1e3600000;S";
+    let field = format!("{}:7", OTHER.replace("lr1", "lr2"));
+    redis.query::<()>(&["HSET", "old", &field, stored]);
+    let value = (7, "a b".to_owned());
+    assert_eq!(
+        once(locks.lock("old"), (0, String::new())).await.unwrap(),
+        value
+    );
+    let holder = &locks.inspect("old").await.unwrap().unwrap().holders[0];
+    assert!(holder.is_finished() && holder.function() == Some("shop::charge"));
+
+    once(locks.lock("new"), value).await.unwrap();
+    let hash: Vec<(String, String)> = redis.query(&["HGETALL", "new"]);
+    let [(field, text)] = hash.try_into().unwrap();
+    assert!(
+        field.starts_with("lr2:") && text.starts_with("[7,\"a b\"]\x1dk "),
+        "{field} {text}"
+    );
+    assert!(text.ends_with("\x1e3600000;S"), "{text}");
+}
+
+#[tokio::test]
+async fn a_detached_key_is_a_keeper_named_by_its_vouchers_hash() {
+    let redis = Redis::start();
+    let locks = connect(&redis.url()).await;
+    let field = "lr1:374708fff7719dd5979ec875d56cd228:8029140746188716603";
+    let stored = format!(
+        "k {} 20000 w 42 far-host shop::edit\x1e20000;D",
+        server_micros(&redis)
+    );
+    redis.query::<()>(&["HSET", "k", field, &stored]);
+    assert!(locks.inspect("k").await.unwrap().unwrap().holders[0].is_detached());
+    let guard = locks
+        .lock("k")
+        .resume(&"0".repeat(32).parse().unwrap())
+        .acquire();
+    let voucher = guard.await.unwrap().detach(HOUR).await.unwrap();
+
+    let hash: Vec<(String, String)> = redis.query(&["HGETALL", "k"]);
+    assert!(matches!(&hash[..], [(_, text)] if text.starts_with("k ") && text.ends_with(";D")));
+    assert!(!format!("{hash:?}").contains(&voucher.to_string()));
+}

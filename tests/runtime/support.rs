@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use lock_runtime::{Lock, LockError, LockGuard, LockManager, LossReason};
+use lock_runtime::{Lock, LockError, LockGuard, LockManager, LossReason, Voucher};
 use lock_testkit::{Process, Proxy, eventually};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
@@ -18,6 +18,8 @@ pub const LONG: Duration = Duration::from_secs(20);
 pub const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
 }
+
+pub const HOUR: Duration = Duration::from_secs(3600);
 
 pub async fn connect(url: &str) -> LockManager {
     LockManager::connect(url).await.unwrap()
@@ -75,6 +77,26 @@ pub async fn emptied(server: &impl Server) {
 
 pub async fn hold(locks: &LockManager, key: &str) -> LockGuard {
     locks.lock(key).acquire().await.unwrap()
+}
+
+/// Runs a body that gives `value`, unless the key has a result.
+pub async fn once<T>(lock: Lock, value: T) -> Result<T, LockError>
+where
+    T: serde::Serialize + serde::de::DeserializeOwned + Send + 'static,
+{
+    lock.run_once(HOUR, async |_| Ok(value)).await
+}
+
+pub async fn detached(locks: &LockManager, key: &str) -> Voucher {
+    hold(locks, key).await.detach(HOUR).await.unwrap()
+}
+
+#[track_caller]
+pub fn assert_lapsed<T: Debug>(outcome: Result<T, LockError>) {
+    assert!(
+        matches!(outcome, Err(LockError::Lapsed { .. })),
+        "{outcome:?}"
+    );
 }
 
 /// Waits for the lock in a task of its own.

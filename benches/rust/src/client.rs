@@ -16,6 +16,10 @@ const LEASE: Duration = Duration::from_secs(30);
 #[derive(Clone)]
 pub enum Client {
     Ours(LockManager),
+    /// It waits less than 30 s, so it repeats a request that is slow to be answered.
+    Hasty(LockManager),
+    #[cfg(feature = "await-release")]
+    Unawaited(LockManager),
     Rslock(rslock::LockManager),
     Floor(MultiplexedConnection),
     Advisory(Arc<AdvisoryPool>),
@@ -24,6 +28,25 @@ pub enum Client {
 
 #[distributed_lock(key = "<key>", lease = "30s", wait = "1m", manager = locks)]
 pub async fn with_attribute<T>(
+    locks: &LockManager,
+    key: &str,
+    body: impl Future<Output = T>,
+) -> Result<T, LockError> {
+    Ok(body.await)
+}
+
+#[distributed_lock(key = "<key>", lease = "30s", wait = "29s", manager = locks)]
+async fn in_a_hurry<T>(
+    locks: &LockManager,
+    key: &str,
+    body: impl Future<Output = T>,
+) -> Result<T, LockError> {
+    Ok(body.await)
+}
+
+#[cfg(feature = "await-release")]
+#[distributed_lock(key = "<key>", lease = "30s", wait = "1m", await_release = false, manager = locks)]
+async fn leaving_early<T>(
     locks: &LockManager,
     key: &str,
     body: impl Future<Output = T>,
@@ -45,7 +68,10 @@ impl Client {
             anyhow::Ok(Self::Rslock(manager))
         };
         Ok(match setting {
+            "ours-hasty" => Self::Hasty(LockManager::connect(url).await?),
             "ours" => Self::Ours(LockManager::connect(url).await?),
+            #[cfg(feature = "await-release")]
+            "ours-unawaited" => Self::Unawaited(LockManager::connect(url).await?),
             "floor" => Self::Floor(redis()?.get_multiplexed_async_connection().await?),
             "rslock" => rslock(None)?,
             "rslock-5ms" => rslock(Some(5))?,
@@ -64,10 +90,13 @@ impl Client {
         }
     }
 
-    /// Waits for the lock, runs `body`, and awaits the release.
+    /// Waits for the lock, runs `body`, and releases it.
     pub async fn locked<T>(&mut self, key: &str, body: impl Future<Output = T>) -> Result<T> {
         match self {
             Self::Ours(locks) => Ok(with_attribute(locks, key, body).await?),
+            Self::Hasty(locks) => Ok(in_a_hurry(locks, key, body).await?),
+            #[cfg(feature = "await-release")]
+            Self::Unawaited(locks) => Ok(leaving_early(locks, key, body).await?),
             Self::Rslock(manager) => {
                 let lock = manager.acquire_no_guard(key, LEASE).await?;
                 let output = body.await;

@@ -23,6 +23,7 @@ pub struct Crowd {
 struct Rush {
     key: String,
     end: Instant,
+    body: Duration,
     /// Gets a permit from each member that is about to ask.
     asking: Semaphore,
     /// Gets a permit from each member that has finished with no error.
@@ -57,10 +58,11 @@ impl Crowd {
     }
 
     /// Returns once every member is asking.
-    pub async fn rush(&self, key: &str, time: Duration) -> Result<()> {
+    pub async fn rush(&self, key: &str, time: Duration, body: Duration) -> Result<()> {
         let rush = Arc::new(Rush {
             key: key.to_owned(),
             end: Instant::now() + time,
+            body,
             asking: Semaphore::new(0),
             finished: Semaphore::new(0),
             entries: Mutex::default(),
@@ -111,7 +113,13 @@ impl Rush {
     async fn join(&self, client: &mut Client) -> Result<()> {
         self.asking.add_permits(1);
         loop {
-            let body = async { [epoch_micros(), epoch_micros()] };
+            let body = async {
+                let began = epoch_micros();
+                if !self.body.is_zero() {
+                    tokio::time::sleep(self.body).await;
+                }
+                [began, epoch_micros()]
+            };
             let entry = client.locked(&self.key, body).await?;
             self.entries.lock().await.push(entry);
             if Instant::now() >= self.end {

@@ -6,10 +6,12 @@ mod delay;
 mod postgres;
 mod run;
 mod scale;
+mod slow;
 mod timer;
 
 use std::collections::HashMap;
 use std::io::stdin;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
@@ -19,8 +21,8 @@ use tokio::task::JoinHandle;
 
 use client::Client;
 use crowd::Crowd;
-use delay::Proxy;
 use run::Work;
+use slow::SlowServer;
 
 #[derive(Default)]
 struct Driver {
@@ -30,7 +32,7 @@ struct Driver {
     holders: Option<scale::Holders>,
     guards: Vec<LockGuard>,
     crowd: Option<Crowd>,
-    proxy: Option<Proxy>,
+    slow_server: Option<SlowServer>,
 }
 
 fn main() -> Result<()> {
@@ -80,18 +82,15 @@ impl Driver {
                 self.crowd = Some(Crowd::gather(setting, url, count.parse()?).await?);
                 "gathered".to_owned()
             }
-            ["rush", key, time] => {
-                self.crowd()?.rush(key, millis(time)?).await?;
+            ["rush", key, time, ref body @ ..] => {
+                let body = millis(body.first().unwrap_or(&"0"))?;
+                self.crowd()?.rush(key, millis(time)?, body).await?;
                 "rushing".to_owned()
             }
             ["entries", patience] => self.crowd()?.entries(millis(patience)?).await?,
-            ["take", setting, what, key, count] => {
+            ["take", setting, key, count] => {
                 let locks = self.group(setting)?[0].manager()?;
-                self.guards = match what {
-                    "keys" => scale::take_keys(&locks, key, count.parse()?).await?,
-                    "permits" => scale::take_permits(&locks, key, count.parse()?).await?,
-                    _ => bail!("can't take {what}"),
-                };
+                self.guards = scale::take_permits(&locks, key, count.parse()?).await?;
                 "taken".to_owned()
             }
             ["free"] => {
@@ -117,12 +116,20 @@ impl Driver {
                 format!("queued {}", time.as_micros())
             }
             ["delay", port, delay] => {
-                let proxy = Proxy::start(port.parse()?, micros(delay)?)?;
-                format!("delaying {}", self.proxy.insert(proxy).port)
+                format!("delaying {}", delay::start(port.parse()?, micros(delay)?)?)
             }
-            ["trips"] => {
-                let proxy = self.proxy.as_ref().context("no proxy runs")?;
-                format!("trips {}", proxy.round_trips())
+            ["slow", port] => {
+                let server = SlowServer::start(port.parse()?)?;
+                format!("slowing {}", self.slow_server.insert(server).port)
+            }
+            ["cost", micros] => {
+                let clock = &self.slow_server()?.clock;
+                clock.micros_each.store(micros.parse()?, SeqCst);
+                format!("busy {}", clock.busy_micros.swap(0, SeqCst))
+            }
+            ["stall", time] => {
+                self.slow_server()?.stall(millis(time)?);
+                "stalling".to_owned()
             }
             _ => bail!("unknown command {words:?}"),
         })
@@ -148,6 +155,10 @@ impl Driver {
 
     fn crowd(&self) -> Result<&Crowd> {
         self.crowd.as_ref().context("no crowd has gathered")
+    }
+
+    fn slow_server(&self) -> Result<&SlowServer> {
+        self.slow_server.as_ref().context("no server is slowed")
     }
 
     fn group(&self, setting: &str) -> Result<&[Client]> {

@@ -105,12 +105,6 @@ pub async fn queue(locks: LockManager, count: u32) -> Result<Duration> {
     Ok(began.elapsed())
 }
 
-/// Takes `count` free keys in one call.
-pub async fn take_keys(locks: &LockManager, prefix: &str, count: u32) -> Result<Vec<LockGuard>> {
-    let keys = (0..count).map(|number| format!("{prefix}:{number}"));
-    Ok(vec![locks.lock_all(keys).wait_forever().acquire().await?])
-}
-
 /// Starts `count` tasks that each take one of as many free permits.
 pub async fn take_permits(locks: &LockManager, key: &str, count: u32) -> Result<Vec<LockGuard>> {
     let take = |_| tokio::spawn(locks.lock(key).permits(count).wait_forever().acquire());

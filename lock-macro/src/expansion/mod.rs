@@ -16,7 +16,8 @@
 //! The lock is asked for inside the block, where the arguments have their names and types, and is
 //! owned outside it, so that it outlives them on every way out. A blocking function has a closure
 //! in place of the block. Under `on_cancel = "finish"`, all that comes before the `match` is a
-//! future of its own, which can move to a task.
+//! future of its own, which can move to a task. Under `remember`, the output is shown to the call
+//! just before the `match`, and an error may turn out to be an earlier call's result.
 
 mod keys;
 mod request;
@@ -129,18 +130,23 @@ impl Site<'_> {
             let #call = &#owner;
         };
         if self.options.blocking {
+            let remember = self.remember(quote!(::core::option::Option::Some(&#output)));
             return quote! {
                 #declare
                 let #output = #call.supervise_blocking(move || #block);
+                #remember
                 match #owner.finish_blocking() {
                     ::core::result::Result::Err(#error) => #on_error,
                     _ => #output,
                 }
             };
         }
+        let remember = self.remember(quote!(#output.as_ref()));
+        let on_error = self.replay_or(quote!(&#owner), &error, on_error);
         let mut run = quote! {
             #declare
             let #output = #call.supervise(async move #block).await;
+            #remember
         };
         if self.options.runs_to_end() {
             let [surroundings, started] = ["__lock_surroundings", STARTED].map(local);
@@ -168,7 +174,7 @@ impl Site<'_> {
     fn blocking_with_fallback(&self, function: &mut Function) -> TokenStream {
         let (arguments, drop_receiver) = (move_into_body(function), drop_receiver(function));
         let (fix_type, entry, body) = (self.fix_output_type(), self.entry(), function.block());
-        let (error, on_error) = self.on_error();
+        let (error, on_error) = self.on_refusal();
         let (refused, output, value) = (refused(), &self.output, local("__lock_value"));
         // The arm that is never taken keeps the `return` reachable after a body that diverges.
         quote! {
@@ -201,6 +207,39 @@ impl Site<'_> {
         (error, value)
     }
 
+    /// [`on_error`](Self::on_error) inside a blocking body that did not get its lock.
+    fn on_refusal(&self) -> (Ident, TokenStream) {
+        let (error, on_error) = self.on_error();
+        let value = self.replay_or(local(CALL).into_token_stream(), &error, on_error);
+        (error, value)
+    }
+
+    /// The return type as one that can be remembered, if the function asks for that.
+    fn remembered(&self) -> Option<TokenStream> {
+        let (output, span) = (&self.output, ours(self.output.span()));
+        let private = self.private(span);
+        (self.options.remember.as_ref())
+            .map(|_| quote_spanned!(span=> <#output as #private::Remembered>))
+    }
+
+    fn remember(&self, output: TokenStream) -> Option<TokenStream> {
+        let (remembered, call) = (self.remembered()?, local(CALL));
+        Some(quote!(#remembered::remember(#call, #output);))
+    }
+
+    fn replay_or(&self, call: TokenStream, error: &Ident, on_error: TokenStream) -> TokenStream {
+        let Some(remembered) = self.remembered() else {
+            return on_error;
+        };
+        let value = local("__lock_value");
+        quote! {
+            match #remembered::replay(#call, #error) {
+                ::core::result::Result::Ok(#value) => #value,
+                ::core::result::Result::Err(#error) => #on_error,
+            }
+        }
+    }
+
     /// A return that is never taken. It gives the block its type before the body is checked,
     /// which coercions and `?` need.
     fn fix_output_type(&self) -> TokenStream {
@@ -218,7 +257,7 @@ impl Site<'_> {
         let [entry, call, lock] = [ENTRY, CALL, "__lock"].map(local);
         let (request, fallback) = (self.request(), self.fallback());
         let take_lock = if self.options.blocking {
-            let ((error, on_error), refused) = (self.on_error(), refused());
+            let ((error, on_error), refused) = (self.on_refusal(), refused());
             let leave = match self.options.or_else {
                 Some(_) => quote!(break #refused #error),
                 None => quote!(return #on_error),

@@ -7,13 +7,14 @@ use std::pin::Pin;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use pin_project_lite::pin_project;
 
 use super::chain::{self, Extension};
-use super::{Hold, HoldView, Reentry, Spec, acquire, acquire_blocking};
+use super::{Hold, HoldView, Reentry, Refusal, Spec, acquire, acquire_blocking};
 use crate::error::LockError;
-use crate::model::{OnLost, Options};
+use crate::model::{OnLost, Options, ResultText};
 use crate::store::Lane;
 
 /// One call's lock, or why it has none. It is empty until then, and under `when(false)`.
@@ -23,7 +24,7 @@ use crate::store::Lane;
 /// the body, where the arguments are.
 #[derive(Debug, Default)]
 pub struct Call {
-    entry: OnceLock<Result<Entered, LockError>>,
+    entry: OnceLock<Result<Entered, Refusal>>,
     /// Set while the body is being run, and left set if it returns or panics. So if a call ends
     /// with its lock and without this flag, a drop or a loss has cut its body short at an await.
     is_running: AtomicBool,
@@ -33,6 +34,7 @@ pub struct Call {
 struct Entered {
     hold: Hold,
     on_lost: OnLost,
+    remember: Option<Duration>,
 }
 
 impl Entered {
@@ -40,6 +42,7 @@ impl Entered {
         Self {
             hold,
             on_lost: options.on_lost,
+            remember: options.remember,
         }
     }
 
@@ -81,13 +84,13 @@ impl Call {
 
     /// Takes the lock from inside the closure that `supervise_blocking` runs.
     pub(crate) fn enter_spec_blocking(&self, mut spec: Spec) -> Result<(), LockError> {
-        let hold = acquire_blocking(&mut spec, Reentry::Allowed)?;
-        self.record_entry(Ok(hold), &spec.options)
+        let hold = acquire_blocking(&mut spec, Reentry::Allowed);
+        self.record_entry(hold, &spec.options)
     }
 
     fn record_entry(
         &self,
-        hold: Result<Hold, LockError>,
+        hold: Result<Hold, Refusal>,
         options: &Options,
     ) -> Result<(), LockError> {
         assert!(
@@ -96,7 +99,7 @@ impl Call {
         );
         let entry = hold.map(|hold| Entered::new(hold, options));
         let entered = self.entry.get_or_init(|| entry).as_ref();
-        chain::join_extension(&entered.map_err(Clone::clone)?.hold.uses);
+        chain::join_extension(&entered.map_err(|it| it.error.clone())?.hold.uses);
         Ok(())
     }
 
@@ -114,6 +117,27 @@ impl Call {
     /// The body's view of its lock, if it has one.
     pub(crate) fn view(&self) -> Option<HoldView> {
         self.entered().map(|entered| entered.hold.view.clone())
+    }
+
+    /// Notes that the body has succeeded. True if the call's release will store this result.
+    #[cfg_attr(not(feature = "serde"), allow(dead_code))]
+    pub(crate) fn succeed(&self, result: ResultText) -> bool {
+        let Some(Entered {
+            hold,
+            remember: Some(time),
+            ..
+        }) = self.entered()
+        else {
+            return false;
+        };
+        hold.succeed(result, *time);
+        true
+    }
+
+    /// The result of an earlier call, if that is why this one has no lock.
+    #[cfg_attr(not(feature = "serde"), allow(dead_code))]
+    pub(crate) fn earlier_result(&self) -> Option<&ResultText> {
+        self.entry.get()?.as_ref().err()?.result.as_ref()
     }
 
     /// Runs the body in the call chain. Gives `None` if the lock was refused or a loss cancelled it.
@@ -143,7 +167,7 @@ impl Call {
         self.note_if_cut();
         match self.entry.get_mut() {
             None => Ok(()),
-            Some(Err(error)) => Err(error.clone()),
+            Some(Err(refusal)) => Err(refusal.error.clone()),
             Some(Ok(entered)) => {
                 let release = entered.hold.release(Lane::Caller).await;
                 entered.report(release)

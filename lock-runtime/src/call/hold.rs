@@ -2,16 +2,18 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::select_all;
 use smallvec::SmallVec;
+use tokio::runtime::{self, RuntimeFlavor};
 
 use super::blocking::block_on;
 use super::key_use::KeyUse;
 use super::observe::Observation;
 use crate::engine::{Engine, Handle, Ticket};
 use crate::error::{LockError, LossReason};
-use crate::model::StartedBody;
+use crate::model::{Bequest, Legacy, ResultText, StartedBody};
 use crate::store::Lane;
 
 /// One for each key of a call. Most calls have one key.
@@ -25,6 +27,7 @@ pub(crate) struct Hold {
     /// Until it has ended or was cut short.
     body: Option<StartedBody>,
     observation: Option<Observation>,
+    pub(super) awaits_release: bool,
 }
 
 impl Hold {
@@ -33,18 +36,23 @@ impl Hold {
         view: HoldView,
         body: StartedBody,
         observation: Observation,
+        awaits_release: bool,
     ) -> Self {
         Self {
             uses,
             view,
             body: Some(body),
             observation: Some(observation),
+            awaits_release,
         }
     }
 
-    /// Releases the keys and awaits the store's answer. An error is a loss.
-    pub async fn release(&mut self, via: Lane) -> Result<(), LockError> {
+    /// Releases the keys and awaits the store's answer, unless the call said not to. An error is a loss.
+    pub async fn release(&mut self, mut via: Lane) -> Result<(), LockError> {
         self.finish_body();
+        if !self.awaits_release && !runtime_goes_on() {
+            via = Lane::Cleanup;
+        }
         self.uses.drain(..).for_each(|key_use| key_use.close(via));
         // Where the store has been silent for a whole lease, there is no point in waiting for it.
         let unreachable = matches!(
@@ -54,7 +62,7 @@ impl Hold {
                 ..
             })
         );
-        if !unreachable {
+        if self.awaits_release && !unreachable {
             self.view.released().await;
         }
         self.observe_end().map_or(Ok(()), Err)
@@ -69,6 +77,14 @@ impl Hold {
         self.finish_body();
         self.uses.clear();
         self.observe_end().map_or(Ok(()), Err)
+    }
+
+    /// Makes the release store this result for `time`.
+    pub fn succeed(&self, result: ResultText, time: Duration) {
+        if let [ticket] = &self.view.tickets[..] {
+            let content = Bequest::Result(result);
+            ticket.bequeath(Legacy { content, time });
+        }
     }
 
     /// Notes that the body has reached its end, unless it was cut short before.
@@ -101,6 +117,11 @@ impl Hold {
         observation.hold_ended(loss.as_ref());
         loss
     }
+}
+
+/// A runtime with one thread may stop as soon as the call returns, and would not send its release.
+fn runtime_goes_on() -> bool {
+    runtime::Handle::try_current().is_ok_and(|it| it.runtime_flavor() == RuntimeFlavor::MultiThread)
 }
 
 impl Drop for Hold {

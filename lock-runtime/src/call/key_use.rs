@@ -1,6 +1,6 @@
 //! One call's use of one key.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tokio::sync::Semaphore;
 
@@ -17,8 +17,8 @@ pub(crate) struct KeyUse {
     /// Whether its call is re-entrant.
     pub admits_nested: bool,
     origin: Origin,
-    /// Lets in one at a time of the calls that are nested directly in this one.
-    nested_slot: Semaphore,
+    /// Lets in one at a time of the calls that are nested directly in this one. Most have none.
+    nested_slot: OnceLock<Box<Semaphore>>,
 }
 
 #[derive(Debug)]
@@ -36,7 +36,7 @@ impl KeyUse {
             ticket: Arc::new(ticket),
             admits_nested,
             origin: Origin::Queue,
-            nested_slot: Semaphore::new(1),
+            nested_slot: OnceLock::new(),
         });
         manager.engine().arrive(&queued.ticket, via);
         queued
@@ -45,7 +45,7 @@ impl KeyUse {
     /// Enters under this call's hold, once the nested calls that came earlier have ended.
     pub async fn nest(self: Arc<Self>) -> Arc<Self> {
         if self.nested_calls_exclude_each_other()
-            && let Ok(slot) = self.nested_slot.acquire().await
+            && let Ok(slot) = self.nested_slot().acquire().await
         {
             slot.forget();
         }
@@ -54,8 +54,12 @@ impl KeyUse {
             ticket: self.ticket.clone(),
             admits_nested: true,
             origin: Origin::Outer(self),
-            nested_slot: Semaphore::new(1),
+            nested_slot: OnceLock::new(),
         })
+    }
+
+    fn nested_slot(&self) -> &Semaphore {
+        self.nested_slot.get_or_init(|| Box::new(Semaphore::new(1)))
     }
 
     pub fn nested_calls_exclude_each_other(&self) -> bool {
@@ -84,7 +88,7 @@ impl KeyUse {
             }
             Origin::Outer(outer) => {
                 if outer.nested_calls_exclude_each_other() {
-                    outer.nested_slot.add_permits(1);
+                    outer.nested_slot().add_permits(1);
                 }
                 Some(outer)
             }

@@ -5,13 +5,14 @@ pub(crate) mod ambient;
 mod blocking;
 mod body;
 mod chain;
+mod detach;
 mod hold;
 mod key_use;
 mod observe;
 mod timer;
 mod to_end;
 
-pub(crate) use self::acquire::{Reentry, acquire, acquire_blocking};
+pub(crate) use self::acquire::{Reentry, Refusal, acquire, acquire_blocking};
 pub use self::body::Call;
 pub(crate) use self::hold::{Hold, HoldView};
 pub(crate) use self::observe::Label;

@@ -13,7 +13,7 @@ use crate::model::{LOG_TARGET, Moment, Site};
 /// Its spans are never entered, so that `Span::current()` in a body is still the body's own.
 #[derive(Debug)]
 pub(crate) struct Observation {
-    #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
+    #[cfg(feature = "metrics")]
     label: Label,
     clock: Clock,
     span: Span,
@@ -39,6 +39,7 @@ enum Stage {
 impl Observation {
     pub fn waiting(label: Label, keys: &[String], clock: Clock) -> Self {
         Self {
+            #[cfg(feature = "metrics")]
             label,
             clock,
             span: debug_span!(target: LOG_TARGET, "lock.wait", ?keys, function = %label.site),
@@ -65,6 +66,8 @@ impl Observation {
         self.count(match error {
             LockError::Busy { .. } => "busy",
             LockError::Unavailable { .. } => "unavailable",
+            LockError::AlreadyDone { .. } => "replayed",
+            LockError::Lapsed { .. } => "lapsed",
             LockError::ShutDown { .. } => "shut_down",
             _ => "refused",
         });

@@ -14,7 +14,6 @@ use tokio::task::JoinHandle;
 
 use super::repoll::repoll_when_woken;
 use super::{Clock, Engine, Lanes, OpenLane};
-use crate::model::timing::HEARTBEAT;
 use crate::store::{Answer, Lane, Leaving, Op, Request, Session};
 
 /// Small enough that the server works on one batch while the client prepares the next.
@@ -164,9 +163,8 @@ async fn carry(
         // These acquires have waited for so long, as on a stalled runtime, that the watchdog has
         // repeated them or given them up. Sent now, they could win a lock that no one wants.
         let now = engine.clock.now();
-        ready.retain(|it| {
-            !(via == Lane::Caller && it.op.is_acquire() && now >= it.sent + HEARTBEAT)
-        });
+        let is_overdue = |it: &Request| it.patience.is_some_and(|time| now >= it.sent + time);
+        ready.retain(|it| !(via == Lane::Caller && it.op.is_acquire() && is_overdue(it)));
         // Brief releases go first, so that a store can serve them together.
         let is_brief =
             |op: &Op| matches!(op, Op::Release { leaving, .. } if *leaving == Leaving::Brief);

@@ -17,5 +17,11 @@ pub(super) fn trouble(key: &str, trouble: &Trouble) {
         Trouble::ReleaseFailed(fault) => {
             warn!(target: LOG_TARGET, ?key, error = %fault.in_full(), "lock release failed; retrying in the background");
         }
+        Trouble::ResultDelayed(fault) => {
+            warn!(target: LOG_TARGET, ?key, error = %fault.in_full(), "storing a result failed; retrying while the lease lasts");
+        }
+        Trouble::ResultNotStored(fault) => {
+            warn!(target: LOG_TARGET, ?key, error = %fault.in_full(), "a result may not be stored; its work may be done again");
+        }
     }
 }

@@ -8,7 +8,6 @@ mod repoll;
 mod table;
 mod watchdog;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -21,9 +20,10 @@ use tokio::sync::mpsc::UnboundedSender;
 
 pub(crate) use self::clock::Clock;
 pub(crate) use self::handle::{Config, Handle};
+pub(crate) use self::table::Looks;
 pub(crate) use self::table::ticket::{Failure, Ticket};
 use self::table::{Effects, KeyState, Owners, Step, Table};
-use crate::model::{BodyTimes, Holder, Moment, Standing};
+use crate::model::{BodyTimes, Holder, Moment, Standing, VoucherId};
 use crate::store::{Answer, ClientId, Identity, Key, Lane, Notice, Owner, Request, Session, Store};
 
 /// The most keys that are handled in one hold of the table's lock.
@@ -81,10 +81,12 @@ impl Engine {
         clock: Clock,
         request_timeout: Duration,
     ) -> Arc<Self> {
+        let pacer = store.clone();
         let table = Table::new(
             identity.clone(),
             request_timeout,
             Owners::new(),
+            Box::new(move |key, unanswered| pacer.holds_back(key, unanswered)),
             clock.now(),
         );
         Arc::new(Self {
@@ -112,9 +114,25 @@ impl Engine {
 
     pub fn arrive(self: &Arc<Self>, ticket: &Arc<Ticket>, via: Lane) {
         self.ensure_watchdog();
-        self.update(&ticket.key, via, |key_state, _| {
-            key_state.arrive(ticket.clone());
+        self.update(&ticket.key, via, |key_state, step| {
+            key_state.arrive(ticket.clone(), step);
         });
+    }
+
+    pub fn watch(self: &Arc<Self>, key: &Key) -> Option<Looks> {
+        self.ensure_watchdog();
+        let mut looks = None;
+        self.update(key, Lane::Cleanup, |key_state, step| {
+            looks = Some(key_state.watch(step));
+        });
+        looks
+    }
+
+    /// Frees a key that was detached for `time`, or is about to be, with a voucher that no one will get.
+    pub fn revoke(self: &Arc<Self>, key: &Key, voucher: VoucherId, time: Duration) {
+        if !self.is_forked() {
+            self.update_unless_stopped(key, |it, step| it.revoke(voucher, time, step));
+        }
     }
 
     pub fn leave(self: &Arc<Self>, ticket: &Arc<Ticket>, via: Lane) {
@@ -152,7 +170,13 @@ impl Engine {
         });
     }
 
-    fn take_answers(self: &Arc<Self>, answers: Vec<Answer>, via: Lane) {
+    fn take_answers(self: &Arc<Self>, answers: Vec<Answer>, mut via: Lane) {
+        // A caller's connection has fallen silent. Sending the releases there would cost a dial.
+        let has_timed_out =
+            |(_, answer): &Answer| answer.as_ref().is_err_and(|it| it.may_run_yet());
+        if via == Lane::Caller && answers.iter().any(has_timed_out) {
+            via = Lane::Cleanup;
+        }
         self.change(via, |state, now, effects| {
             // Answers are ignored after the stop, since nothing could retry the releases that they cause.
             if state.is_finished() {
@@ -171,15 +195,10 @@ impl Engine {
     fn take_notice(self: &Arc<Self>, notice: Notice) {
         match notice {
             Notice::Key(key, hint) => {
-                self.change(Lane::Cleanup, |state, now, effects| {
-                    // A late notice is ignored for the same reason as a late answer.
-                    if !state.is_finished() {
-                        (state.table)
-                            .update(&key, now, effects, |it, step| it.take_hint(hint, step));
-                    }
-                });
+                self.update_unless_stopped(&key, |it, step| it.take_hint(hint, step))
             }
             Notice::Reconnected => self.update_all(KeyState::reconnected),
+            Notice::Answering => self.update_all(KeyState::answering),
         }
     }
 
@@ -234,6 +253,19 @@ impl Engine {
         });
     }
 
+    /// For an event that may cause a release, which nothing could send or retry after the stop.
+    fn update_unless_stopped(
+        self: &Arc<Self>,
+        key: &Key,
+        event: impl FnOnce(&mut KeyState, &mut Step<'_>),
+    ) {
+        self.change(Lane::Cleanup, |state, now, effects| {
+            if !state.is_finished() {
+                state.table.update(key, now, effects, event);
+            }
+        });
+    }
+
     fn update_all(self: &Arc<Self>, event: fn(&mut KeyState, &mut Step<'_>)) {
         let keys = self.state.lock().table.keys();
         for keys in keys.chunks(CHUNK) {
@@ -254,7 +286,11 @@ impl Engine {
     ) -> T {
         let mut effects = Effects::default();
         let mut state = self.state.lock();
+        let held_locks = state.table.holds_locks();
         let result = change(&mut state, self.clock.now(), &mut effects);
+        if state.table.holds_locks() != held_locks {
+            self.store.note_holds(!held_locks);
+        }
         for (key, follows) in &effects.follows {
             self.store.follow_foreign(key, *follows);
         }
@@ -274,9 +310,9 @@ impl Engine {
             self.roll_back_for(&ticket);
             ticket.wake();
         }
-        for (key, trouble) in &effects.troubles {
-            // A subscriber that panics must not end the watchdog, and every renewal with it.
-            let _ = catch_unwind(AssertUnwindSafe(|| log::trouble(key, trouble)));
+        effects.reports.into_iter().for_each(|it| it.deliver());
+        for (key, trouble) in effects.troubles {
+            crate::log::write(move || log::trouble(&key, &trouble));
         }
         result
     }

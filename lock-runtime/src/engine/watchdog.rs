@@ -9,6 +9,7 @@ use futures_util::future::join_all;
 use tokio::runtime::Builder;
 
 use super::{CHUNK, Engine};
+use crate::log;
 use crate::store::Lane;
 
 impl Engine {
@@ -23,6 +24,7 @@ impl Engine {
         let (started, start) = mpsc::channel();
         let run = move || match Builder::new_current_thread().enable_all().build() {
             Ok(runtime) => {
+                log::never_block_this_thread();
                 let lanes = engine.open_watchdog_lanes(runtime.handle());
                 let _ = started.send(Ok(()));
                 runtime.block_on(async {

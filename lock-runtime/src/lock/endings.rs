@@ -1,11 +1,12 @@
 //! The ways to end the builder: with a body or a guard, async or blocking.
 
 use super::{Held, Lock, LockGuard};
-use crate::call::{Call, HoldView, Reentry, Surroundings, acquire, acquire_blocking};
+use crate::call::{Call, HoldView, Reentry, Refusal, Surroundings, acquire, acquire_blocking};
 use crate::error::LockError;
 use crate::model::OnCancel;
 
-const LOSS_IS_REPORTED: &str = "only a loss cancels the body, and `finish` has reported it";
+pub(super) const LOSS_IS_REPORTED: &str =
+    "only a loss cancels the body, and `finish` has reported it";
 
 impl Lock {
     /// Takes the lock and returns its guard. A guard is not re-entrant: it neither enters a hold
@@ -147,7 +148,7 @@ impl Lock {
     }
 
     /// Takes the lock, or enters a hold of the call chain.
-    async fn enter(mut self) -> Result<(Call, Held), LockError> {
+    pub(super) async fn enter(mut self) -> Result<(Call, Held), Refusal> {
         let hold = match self.0.options.skip {
             true => None,
             false => Some(acquire(&mut self.0, Reentry::Allowed).await?),

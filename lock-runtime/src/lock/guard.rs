@@ -1,11 +1,12 @@
 //! Ownership of a hold.
 
 use std::fmt;
+use std::time::Duration;
 
 use super::{Held, Sql};
 use crate::call::Hold;
 use crate::error::LockError;
-use crate::model::OnCancel;
+use crate::model::{OnCancel, Voucher};
 use crate::store::Lane;
 
 /// A lock from [`Lock::acquire`](crate::Lock::acquire). It offers all that [`Held`] does.
@@ -15,7 +16,7 @@ use crate::store::Lane;
 /// when the lock is lost: check [`is_held`](Self::is_held), or prefer [`Lock::run`](crate::Lock::run).
 #[must_use = "dropping the guard releases the lock"]
 pub struct LockGuard {
-    hold: Hold,
+    pub(crate) hold: Hold,
     held: Held,
     /// A drop is a guard's usual end, unless it has asked for its key to be kept.
     is_cut_by_drop: bool,
@@ -78,6 +79,37 @@ impl LockGuard {
     pub fn release(mut self) -> impl Future<Output = Result<(), LockError>> {
         self.hold.finish_body();
         async move { self.hold.release(Lane::Caller).await }
+    }
+
+    /// Ends the guard, and keeps its key taken for `time` with no process behind it. Whoever has
+    /// the voucher can [`resume`](crate::Lock::resume) the lock until then. Its note stays visible.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), lock_runtime::LockError> {
+    /// # let locks = lock_runtime::LockManager::in_memory();
+    /// let guard = locks.lock("doc:7").note("ann").acquire().await?;
+    /// let voucher = guard.detach(Duration::from_secs(600)).await?;
+    /// // In a later request, or another process:
+    /// let guard = locks.lock("doc:7").resume(&voucher).acquire().await?;
+    /// guard.release().await
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`LockError::Lost`] if the lock had been lost, and [`LockError::Unavailable`] if the store
+    /// doesn't confirm it within a request timeout. [`LockError::Refused`] unless the guard has one
+    /// exclusive key and no `min_hold`, and `time` is from 100 ms to the manager's `max_lease`.
+    /// After any error the manager frees the key.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, polled or not, the manager frees the key.
+    pub fn detach(mut self, time: Duration) -> impl Future<Output = Result<Voucher, LockError>> {
+        self.hold.finish_body();
+        async move { self.hold.detach(time).await }
     }
 
     /// [`release`](Self::release) for code that is not async. It needs no runtime, and inside one

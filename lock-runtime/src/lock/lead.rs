@@ -41,7 +41,7 @@ impl Lock {
     /// # Errors
     ///
     /// [`LockError::ShutDown`] if the manager shuts down before a body has ended with its lock.
-    /// [`LockError::Refused`] for a request that can never succeed, for `when(false)`, and for a
+    /// [`LockError::Refused`] for a request that can never succeed, for `when(false)`, `resume` and a
     /// shared mode. Outside tokio, [`LockError::Unavailable`] if no thread can be started to time a
     /// pause. Any other fault is logged as a warning and tried again.
     ///
@@ -73,7 +73,10 @@ impl Lock {
     async fn win_term(&mut self) -> Result<Call, LockError> {
         let mut pause = FIRST_PAUSE;
         loop {
-            match acquire(&mut self.0, Reentry::Barred).await {
+            match acquire(&mut self.0, Reentry::Barred)
+                .await
+                .map_err(LockError::from)
+            {
                 Ok(hold) => return Ok(Call::with(Some(hold), &self.0.options)),
                 // With no limit on the wait, only a hold of the call chain is ever busy.
                 Err(error) if error.is_unavailable() || error.is_busy() => {
@@ -111,6 +114,8 @@ impl Lock {
             "when(false) leaves no lock to lead with; call `lead` only where it should stand"
         } else if options.mode == Some(Mode::Read) || options.permits.is_some() {
             "a leader has its key alone; remove `mode` or `permits`"
+        } else if options.resume.is_some() {
+            "a voucher works once, and a leader stands again and again; remove `resume`"
         } else {
             return Ok(());
         };

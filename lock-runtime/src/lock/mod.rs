@@ -5,6 +5,8 @@ mod fence;
 mod guard;
 mod held;
 mod lead;
+#[cfg(feature = "serde")]
+pub(crate) mod once;
 
 use std::fmt;
 use std::time::Duration;
@@ -14,7 +16,7 @@ pub use self::guard::LockGuard;
 pub use self::held::Held;
 use crate::call::{Label, Spec};
 use crate::engine::Handle;
-use crate::model::{Mode, OnCancel, OnLost, Options};
+use crate::model::{Mode, OnCancel, OnLost, Options, Voucher};
 
 /// A lock call being put together, from [`LockManager::lock`](crate::LockManager::lock) or
 /// [`lock_all`](crate::LockManager::lock_all).
@@ -117,6 +119,18 @@ impl Lock {
         self
     }
 
+    /// With `false` the call returns as soon as its release is on its way, which saves it a round
+    /// trip. This process's next call for the key waits for that release, and is never busy
+    /// because of it.
+    ///
+    /// A loss that only the release finds then goes to the log, and another process may find the key
+    /// busy for one more trip. Call [`shutdown`](crate::LockManager::shutdown) before the process
+    /// exits, or the key may stay taken for its lease.
+    pub fn await_release(mut self, await_release: bool) -> Self {
+        self.0.options.leaves_early = !await_release;
+        self
+    }
+
     /// Text that goes with the hold, such as a leader's address, for others to read as
     /// [`Holder::note`](crate::Holder::note). Over 256 bytes the call is refused.
     pub fn note(mut self, text: impl AsRef<str>) -> Self {
@@ -133,6 +147,18 @@ impl Lock {
     /// Lets up to this many hold the key at once. All its callers must give the same number.
     pub fn permits(mut self, permits: u32) -> Self {
         self.0.options.permits = Some(permits);
+        self
+    }
+
+    /// Takes back a lock that was [detached](LockGuard::detach), in any process. The call enters at
+    /// once, ahead of all who wait, and with a greater fencing token. Its [`wait`](Self::wait) is
+    /// only for a store that is away.
+    ///
+    /// The voucher is used up when the body starts or the guard is returned. One that is used or
+    /// expired, was forced out, or is for another key gives [`Lapsed`](crate::LockError::Lapsed),
+    /// and changes nothing. It needs one exclusive key, and any ending but [`lead`](Self::lead).
+    pub fn resume(mut self, voucher: &Voucher) -> Self {
+        self.0.options.resume = Some(voucher.id().into());
         self
     }
 

@@ -36,6 +36,10 @@ pub struct LockManagerBuilder {
     config: Config,
     default_lease: Option<Duration>,
     replica_acks: u32,
+    pauses: bool,
+    #[cfg(feature = "postgres")]
+    schema: Option<String>,
+    pub(crate) may_set_up: bool,
     tls: TlsSettings,
     credentials: Option<Provider>,
 }
@@ -71,6 +75,10 @@ impl LockManagerBuilder {
             config: Config::default(),
             default_lease: None,
             replica_acks: 0,
+            pauses: true,
+            #[cfg(feature = "postgres")]
+            schema: None,
+            may_set_up: true,
             tls: TlsSettings::default(),
             credentials: None,
         }
@@ -104,6 +112,27 @@ impl LockManagerBuilder {
     /// That narrows the window in which a failover loses a lock, but does not close it.
     pub fn replica_acks(mut self, replicas: u32) -> Self {
         self.replica_acks = replicas;
+        self
+    }
+
+    /// With `false`, this manager's releases on Redis never dissolve a line of waiters.
+    ///
+    /// By default that happens for 5 ms in every 2 s of hand-overs, because Redisson and other
+    /// libraries can enter only when the key vanishes. Turn it off if no such library locks these
+    /// keys. It has no effect on a database.
+    pub fn pause_for_other_libraries(mut self, pauses: bool) -> Self {
+        self.pauses = pauses;
+        self
+    }
+
+    /// The PostgreSQL schema that has the table of locks, in place of the URL's or `public`. It is
+    /// created if it is missing. It has no effect on Redis.
+    ///
+    /// Processes exclude each other only if they use the same schema.
+    #[cfg(feature = "postgres")]
+    #[cfg_attr(docsrs, doc(cfg(feature = "postgres")))]
+    pub fn schema(mut self, schema: impl Into<String>) -> Self {
+        self.schema = Some(schema.into());
         self
     }
 
@@ -196,6 +225,10 @@ impl LockManagerBuilder {
             prefix: config.prefix.clone(),
             request_timeout: config.request_timeout,
             replica_acks: self.replica_acks,
+            pauses: self.pauses,
+            #[cfg(feature = "postgres")]
+            schema: self.schema,
+            may_set_up: self.may_set_up,
             tls: self.tls,
             credentials: self.credentials,
         };

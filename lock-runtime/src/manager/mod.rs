@@ -4,20 +4,28 @@ mod ambient;
 mod builder;
 mod operate;
 mod ready;
+mod watch;
 
 use std::fmt;
 use std::panic::Location;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::select;
+
 pub use self::ambient::set_global;
 pub use self::builder::LockManagerBuilder;
-use crate::call::Label;
+use crate::call::{Label, sleep};
 use crate::engine::{Clock, Config, Handle};
 use crate::lock::Lock;
+use crate::log;
 use crate::model::Site;
 use crate::store::memory::MemoryServer;
 use crate::store::{Identity, Store};
+
+/// How long a shutdown waits for its last warnings to be written.
+const LOG_PATIENCE: Duration = Duration::from_millis(100);
 
 /// A process's access to its locks. Make one at start-up; clones are cheap and share everything.
 ///
@@ -85,6 +93,9 @@ impl LockManager {
     /// Once it has been polled, the shutdown goes on even if the future is dropped.
     pub async fn shutdown(&self, grace: Duration) {
         self.0.engine().shut_down(grace).await;
+        if let Some(written) = log::written() {
+            select(written, pin!(sleep(LOG_PATIENCE))).await;
+        }
     }
 
     #[cfg(test)]

@@ -76,7 +76,8 @@ impl LockManager {
         Ok(locks)
     }
 
-    /// Takes `key` from all who hold it, a linger or `min_hold` included, and returns whether anyone did.
+    /// Takes `key` from all who hold it, and returns whether anyone did. That ends a linger or
+    /// `min_hold`, forgets a result, and makes a voucher lapse.
     ///
     /// The next waiter enters at once, and the old holder learns of its loss a moment later, so
     /// the two may overlap. Use it on a holder that is stuck.

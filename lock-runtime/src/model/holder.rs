@@ -61,6 +61,10 @@ pub(crate) enum Standing {
     /// The key is kept for its `min_hold`, or left to expire by its `on_cancel`.
     Kept,
     Lingering,
+    /// Its body succeeded, and the key keeps the result.
+    Finished,
+    /// The key is kept for whoever has its voucher.
+    Detached,
 }
 
 impl Holder {
@@ -82,7 +86,11 @@ impl Holder {
     }
 
     pub(crate) fn encloses_the_call(&self) -> bool {
-        (self.process()).is_some_and(|process| process.standing == Standing::Enclosing)
+        self.stands(Standing::Enclosing)
+    }
+
+    fn stands(&self, standing: Standing) -> bool {
+        (self.process()).is_some_and(|process| process.standing == standing)
     }
 
     fn process(&self) -> Option<&Process> {
@@ -117,20 +125,32 @@ impl Holder {
         self.process()?.who.note.as_deref()
     }
 
-    /// Whether it has ended, and the key only [lingers](Self::is_lingering), is kept for the rest
-    /// of its `min_hold`, or is left to [expire](crate::OnCancel::Expire).
+    /// Whether it has ended, though the key is still taken. The key then [lingers](Self::is_lingering),
+    /// is [finished](Self::is_finished) or [detached](Self::is_detached), is kept for the rest of its
+    /// `min_hold`, or is left to [expire](crate::OnCancel::Expire).
     pub fn has_ended(&self) -> bool {
-        (self.process())
-            .is_some_and(|process| matches!(process.standing, Standing::Kept | Standing::Lingering))
+        (self.process()).is_some_and(|process| {
+            !matches!(process.standing, Standing::Active | Standing::Enclosing)
+        })
     }
 
     /// Whether its body was cut short, and the key [lingers](crate::OnCancel::Linger) in case a
     /// write is still on its way.
     pub fn is_lingering(&self) -> bool {
-        (self.process()).is_some_and(|process| process.standing == Standing::Lingering)
+        self.stands(Standing::Lingering)
     }
 
-    /// When it won the lock or began to wait, by the server's clock.
+    /// Whether its body succeeded under `remember`, and the key keeps the result.
+    pub fn is_finished(&self) -> bool {
+        self.stands(Standing::Finished)
+    }
+
+    /// Whether it was [detached](crate::LockGuard::detach), and the key is kept for its voucher.
+    pub fn is_detached(&self) -> bool {
+        self.stands(Standing::Detached)
+    }
+
+    /// When it won the lock, began to wait or [finished](Self::is_finished), by the server's clock.
     pub fn since(&self) -> Option<SystemTime> {
         self.process()
             .map(|process| UNIX_EPOCH + Duration::from_micros(process.since))
@@ -169,10 +189,14 @@ impl fmt::Display for Process {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "{} (host {}, pid {}) since {}",
+            "{} (host {}, pid {}) {} {}",
             self.who.function.escape_debug(),
             self.who.host.escape_debug(),
             self.who.pid,
+            match self.standing {
+                Standing::Finished => "finished at",
+                _ => "since",
+            },
             humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_micros(self.since)),
         )?;
         if let Some(note) = &self.who.note {
@@ -186,6 +210,8 @@ impl fmt::Display for Process {
             Standing::Lingering => {
                 ", which was cut short; the key lingers in case a write is still on its way"
             }
+            Standing::Finished => "; the key keeps its result",
+            Standing::Detached => ", which has detached; the key is kept for its voucher",
         })
     }
 }

@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use humantime::format_duration;
 
+use super::VoucherId;
 use super::timing::HANDED_LEASE;
 
 const MIN_LEASE: Duration = Duration::from_millis(100);
 pub(crate) const MAX_LEASE: Duration = Duration::from_secs(30 * 24 * 3600);
+const MIN_REMEMBER: Duration = Duration::from_secs(1);
 const MAX_KEY_BYTES: usize = 8 * 1024;
 const MAX_KEYS: usize = 1000;
 const MAX_NOTE_BYTES: usize = 256;
@@ -95,7 +97,12 @@ pub(crate) struct Options {
     pub mode: Option<Mode>,
     pub permits: Option<u32>,
     pub skip: bool,
+    /// The call returns as soon as its release is on its way.
+    pub leaves_early: bool,
     pub note: Option<Arc<str>>,
+    /// How long the key keeps the result of a body that succeeds.
+    pub remember: Option<Duration>,
+    pub resume: Option<Arc<VoucherId>>,
 }
 
 /// The checked options that shape a hold. Callers with equal terms can use each other's grant.
@@ -107,6 +114,9 @@ pub(crate) struct Terms {
     pub max_hold: Option<Duration>,
     pub min_hold: Duration,
     pub note: Option<Arc<str>>,
+    /// A finished key ends its wait, with the result.
+    pub remembers: bool,
+    pub resume: Option<Arc<VoucherId>>,
 }
 
 impl Options {
@@ -147,7 +157,38 @@ impl Options {
             max_hold: self.max_hold,
             min_hold: self.min_hold,
             note: self.note.clone(),
+            remembers: self.remember.is_some(),
+            resume: self.resume.clone(),
         })
+    }
+
+    /// Checks `remember` and `resume`, for a call with this many keys.
+    pub fn check_outliving(&self, keys: usize) -> Result<(), String> {
+        let name = match (self.remember, &self.resume) {
+            (None, None) => return Ok(()),
+            (Some(_), _) => "a result",
+            (None, Some(_)) => "a voucher",
+        };
+        if keys > 1 || self.mode == Some(Mode::Read) || self.permits.is_some() {
+            return Err(format!(
+                "{name} belongs to one exclusive key; lock a single key, with no mode or permits"
+            ));
+        }
+        let problem = match self.remember {
+            None => return Ok(()),
+            Some(time) if !(MIN_REMEMBER..=MAX_LEASE).contains(&time) => {
+                let time = format_duration(time);
+                return Err(format!(
+                    "a result is kept for 1s to 30 days, not for {time}"
+                ));
+            }
+            _ if !self.min_hold.is_zero() => "the result keeps the key taken; remove min_hold",
+            _ if self.leaves_early => {
+                "the call must wait until its result is stored; remove await_release(false)"
+            }
+            _ => return Ok(()),
+        };
+        Err(problem.into())
     }
 }
 
@@ -158,6 +199,7 @@ impl Terms {
             && self.renew
             && self.max_hold.is_none()
             && self.min_hold.is_zero()
+            && self.resume.is_none()
     }
 
     /// Whether another process's release may grant the hold, with no further request of ours.
@@ -173,6 +215,25 @@ impl Terms {
 }
 
 pub(crate) fn check_lease(lease: Duration, max_lease: Duration) -> Result<(), String> {
+    check_as_lease("a lease of", lease, max_lease)
+}
+
+/// Whether a hold with these terms can be detached for this long.
+pub(crate) fn check_detachment(
+    terms: &Terms,
+    time: Duration,
+    max_lease: Duration,
+) -> Result<(), String> {
+    if terms.access != Access::Write {
+        return Err("only an exclusive hold can be detached; remove mode or permits".into());
+    }
+    if !terms.min_hold.is_zero() {
+        return Err("a voucher can end the hold at any time; remove min_hold".into());
+    }
+    check_as_lease("detaching for", time, max_lease)
+}
+
+fn check_as_lease(what: &str, lease: Duration, max_lease: Duration) -> Result<(), String> {
     let problem = if lease < MIN_LEASE {
         "under the minimum of 100ms".to_owned()
     } else if lease > MAX_LEASE {
@@ -184,7 +245,7 @@ pub(crate) fn check_lease(lease: Duration, max_lease: Duration) -> Result<(), St
         return Ok(());
     };
     let lease = format_duration(lease);
-    Err(format!("a lease of {lease} is {problem}"))
+    Err(format!("{what} {lease} is {problem}"))
 }
 
 pub(crate) fn check_key(key: &str) -> Result<(), String> {

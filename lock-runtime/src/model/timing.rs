@@ -16,12 +16,29 @@ const fn ms(count: u64) -> Duration {
 pub const HEARTBEAT: Duration = ms(500);
 /// A waiter that has not asked for this long is taken for dead.
 pub const WAITER_LIFE: Duration = ms(1200);
+/// A waiter with this many ahead of it is far back. If it hears notices, it asks less often and
+/// lives longer. Being called in cuts its life to `WAITER_LIFE`.
+pub const FAR_BACK: usize = 16;
+/// The same in a row, where each heartbeat writes the whole line to the log.
+pub const FAR_BACK_IN_A_ROW: usize = 12;
+pub const FAR_HEARTBEAT: Duration = ms(3000);
+pub const FAR_WAITER_LIFE: Duration = ms(7000);
 /// The most requests that a process makes for one busy key in a second, heartbeats included.
 pub const REQUESTS_PER_SECOND: usize = 5;
 /// The most heartbeats and repeats that a manager sends in a second, for all its keys together.
 pub const REPEATS_PER_SECOND: u32 = 10_000;
 /// How soon a waiter asks again after a fault that may pass.
 pub const RETRY_AFTER_FAULT: Duration = ms(100);
+/// A waiter with this long left to wait sends no repeat before its request has timed out. If the
+/// store is only slow, the repeats and dials of a crowd would make it slower.
+pub const NO_HURRY: Duration = ms(30_000);
+/// From its second timeout or late answer in a row, a waiter rests for up to the first of these. That
+/// doubles with each further one, up to the second.
+pub const REST_AFTER_SETBACKS: [Duration; 2] = [ms(4000), ms(16_000)];
+/// It takes no rest that would leave a caller less of its wait than this.
+pub const TIME_AFTER_REST: Duration = ms(10_000);
+/// How long after its request timeout a request's failure is awaited, which may say that it never ran.
+pub const FAILURE_SLACK: Duration = ms(50);
 /// How long before the end of a wait its last request goes.
 pub const LAST_TRY_BEFORE: Duration = ms(10);
 /// The most waiters that are told at once to come and ask. It bounds how much of the line one
@@ -29,6 +46,13 @@ pub const LAST_TRY_BEFORE: Duration = ms(10);
 pub const CALL_WINDOW: usize = 16;
 /// Stored times are rounded, so only a clock that is behind by more than this has stepped back.
 pub const CLOCK_SLACK: Duration = ms(2);
+
+// An acquire that has timed out, and may still be on its way.
+
+/// Once its release is confirmed, that is repeated after the first of these. TCP doubles its pauses,
+/// so the last repeat comes when as much time has passed again, within the other two.
+pub const STRAY_REPEAT: Duration = ms(1000);
+pub const STRAY_WINDOW: [Duration; 2] = [ms(4000), ms(15_000)];
 
 // A lease.
 
@@ -72,6 +96,11 @@ pub const REDIAL: Duration = ms(1000);
 /// a second for the round trips that check its hold, and a second for its write to land.
 pub const GRACE_PERIOD: Duration = ms(2500);
 
+// A key that is watched.
+
+/// How often its holders are read. With a round trip of up to 200 ms, a change shows within 500 ms.
+pub const WATCH_INTERVAL: Duration = ms(300);
+
 // Callers within one process.
 
 /// A turn ends after this many bodies or this long, so that other processes get theirs.
@@ -96,6 +125,8 @@ pub const BLIND_STREAK: Duration = ms(2000);
 pub const BLIND_PAUSE: Duration = ms(5);
 /// The others come back this much later than the first in line, so that it stays first.
 pub const HEAD_START: Duration = ms(2);
+/// Each group of this many comes back a millisecond after the last, so that a crowd keeps its order.
+pub const REJOIN_TOGETHER: usize = 8;
 /// Breaking a streak costs a notice and a request for each waiter. So the streak of a line that is
 /// longer than this lasts at least `STREAK_PER_WAITER` for each.
 pub const CROWD: usize = 256;
@@ -109,6 +140,7 @@ const fn fits(part: Duration, whole: Duration) -> bool {
 
 // One heartbeat may be lost.
 const _: () = assert!(fits(HEARTBEAT.saturating_mul(2), WAITER_LIFE));
+const _: () = assert!(fits(FAR_HEARTBEAT.saturating_mul(2), FAR_WAITER_LIFE));
 // Heartbeats leave room in the rate limit for requests that follow a notice.
 const _: () = assert!(fits(ms(2000 / REQUESTS_PER_SECOND as u64), HEARTBEAT));
 // A lease that is handed over is not yet due for renewal.

@@ -2,11 +2,16 @@
 //!
 //! `SIMULATION_SEEDS=0..10000` runs those seeds; a failure names its own.
 
+#[cfg(feature = "serde")]
+mod charges;
 mod ledger;
 mod network;
 mod referee;
+#[cfg(feature = "serde")]
+mod round_trips;
 mod server;
 pub(crate) mod table;
+mod vouchers;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -188,6 +193,7 @@ impl Caller {
             _ => lock.lease(lease),
         };
         let lock = lock.wait(ms(self.pick(&[0, 50, 1000, 3000])));
+        let lock = lock.await_release(self.random.u8(..4) > 0);
         let lock = match access {
             Access::Write if keys == [JOB] => lock.min_hold(JOB_MIN_HOLD),
             Access::Write => lock,

@@ -22,6 +22,8 @@ pub(super) struct Network {
     rarity: u32,
     /// The process is cut off, as if dead or partitioned.
     blackouts: Vec<Range<Instant>>,
+    /// A request may run twice with no sign of that, not even to the store's driver.
+    hides_copies: bool,
 }
 
 impl Network {
@@ -37,7 +39,15 @@ impl Network {
             rarity: random.u32(10..200),
             random: Mutex::new(random),
             storm_ends,
+            hides_copies: true,
         })
+    }
+
+    /// A hidden copy of a resume would take a voucher that no one knows to give back.
+    pub fn without_hidden_copies(self: Arc<Self>) -> Arc<Self> {
+        let mut network = Arc::into_inner(self).expect("it is not in use yet");
+        network.hides_copies = false;
+        Arc::new(network)
     }
 
     fn strikes(&self) -> bool {
@@ -97,7 +107,7 @@ impl Path for Network {
         if self.strikes() {
             // A copy that no one waits for, as on a connection that broke.
             tokio::spawn(self.clone().there_and_back(work.clone()));
-            if self.random.lock().bool() {
+            if self.random.lock().bool() || !self.hides_copies {
                 return Err(StoreError::new(ErrorKind::Disconnected, "broken"));
             }
         }

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
@@ -17,9 +18,10 @@ use crate::LockManager;
 use crate::engine::{Clock, Config};
 use crate::store::memory::Locks;
 use crate::store::record::{Micros, Notices};
+use crate::store::rows::format::WAITER;
 use crate::store::rows::{Backend, Change, Opened, Page, Purpose, Row, RowStore, Rows, Written};
 use crate::store::{
-    Answer, ClientId, GracePeriod, Identity, Key, Lane, Notice, Reply, Request, Session, Store,
+    Answer, ClientId, GracePeriod, Identity, Key, Lane, Notice, Op, Reply, Request, Session, Store,
     StoreError,
 };
 
@@ -105,6 +107,9 @@ impl Server {
         if matches!(reply, Reply::Released { pause: Some(_), .. }) {
             count(&self.tally, "pauses");
         }
+        if matches!(request.op, Op::Acquire { line: Some(line), .. } if line.is_far) {
+            count(&self.tally, "requests from far back");
+        }
         (request.clone(), Ok(reply))
     }
 
@@ -119,7 +124,15 @@ impl Server {
         match (written, change) {
             (Written::No, Change::Edit(_)) => count(&self.tally, "failed edits"),
             (_, Change::Edit(edit)) => self.notify(key, &edit.notices),
+            (_, Change::Finish(_)) => {
+                let notices = self.table().calls_to_waiters(key);
+                self.notify(key, &notices);
+            }
             _ => {}
+        }
+        let is_far = |entry: &String| entry.contains(WAITER) && entry.contains(" 7000000 ");
+        if matches!(change, Change::Edit(edit) if edit.added.iter().any(is_far)) {
+            count(&self.tally, "long lives in rows");
         }
         if written == Written::OnChangedRow {
             count(&self.tally, "edits of a changed row");
@@ -191,9 +204,10 @@ impl<P: Path> Session for Remote<P> {
             ));
         }
         let (us, sent) = (self.us.clone(), batch.clone());
+        let time = Config::default().request_timeout;
         let answers = self.ask(move |server| sent.iter().map(|it| server.run(&us, it)).collect());
-        let answers = timeout(Config::default().request_timeout, answers).await;
-        let answers = answers.unwrap_or_else(|_| Err(StoreError::transient("timed out")));
+        let answers = timeout(time, answers).await;
+        let answers = answers.unwrap_or_else(|_| Err(StoreError::timed_out(&"it", time)));
         answer(answers.unwrap_or_else(|fault| fail(batch, fault)));
     }
 
@@ -244,7 +258,11 @@ impl<P: Path> Rows for Remote<P> {
         (self.ask(move |server| keys.iter().map(|it| server.table().read(it)).collect())).await
     }
 
-    async fn write(&self, changes: &[(Key, Change)]) -> Result<Vec<Written>, StoreError> {
+    async fn write(
+        &self,
+        changes: &[(Key, Change)],
+        _: Duration,
+    ) -> Result<Vec<Written>, StoreError> {
         let changes = changes.to_vec();
         (self.ask(move |server| changes.iter().map(|it| server.write(it)).collect())).await
     }
@@ -253,7 +271,7 @@ impl<P: Path> Rows for Remote<P> {
         Ok((self.server.table().rows.keys().cloned().collect(), None))
     }
 
-    async fn sweep(&self) -> Result<bool, StoreError> {
+    async fn sweep(&self, _: bool) -> Result<bool, StoreError> {
         self.ask(|it| it.table().sweep()).await.map(|()| false)
     }
 

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::store::Key;
-use crate::store::record::Micros;
+use crate::store::record::{Micros, Notices};
 use crate::store::rows::format::{AFTER_OWNER, FORMAT, OwnerId, WAITER};
-use crate::store::rows::{Change, Edit, Row, Written};
+use crate::store::rows::{Change, Edit, Finish, Row, Written};
+use crate::store::{ClientId, Hint, Key, Owner};
 
 #[derive(Clone, Default)]
 pub(crate) struct Table {
@@ -53,6 +53,10 @@ impl Table {
             {
                 (None, Written::Yes)
             }
+            (Change::Finish(finish), Some(row)) => match row.finished(finish, now) {
+                Some(row) => (Some(row), Written::Yes),
+                None => return Written::No,
+            },
             (Change::Edit(edit), Some(row)) => match row.edited(edit, now) {
                 Some((row, written)) => (Some(row).filter(|it| !it.entries.is_empty()), written),
                 None => return Written::No,
@@ -64,21 +68,49 @@ impl Table {
         written
     }
 
+    /// The notices that call in every waiter of the key.
+    pub fn calls_to_waiters(&self, key: &Key) -> Notices {
+        let call = |entry: &String| {
+            let json: serde_json::Value =
+                serde_json::from_str(entry.splitn(3, ' ').nth(2)?).ok()?;
+            let client = u128::from_str_radix(json["client"].as_str()?, 16).ok()?;
+            Some((
+                ClientId(client),
+                Hint::CalledIn(Owner(json["owner"].as_u64()?)),
+            ))
+        };
+        let entries = self.rows.get(key).into_iter().flat_map(|row| &row.entries);
+        entries
+            .filter(|it| it.contains(WAITER))
+            .filter_map(call)
+            .collect()
+    }
+
     pub fn sweep(&mut self) {
         self.rows.retain(|_, row| row.is_live(self.now));
     }
 }
 
+fn expiry(entry: &str) -> Micros {
+    entry.split(' ').take(2).flat_map(str::parse::<u64>).sum()
+}
+
 impl Stored {
     fn is_live(&self, now: Micros) -> bool {
-        let times = |entry: &String| {
-            entry
-                .split(' ')
-                .take(2)
-                .flat_map(str::parse::<u64>)
-                .sum::<u64>()
+        self.entries.iter().any(|entry| expiry(entry) > now)
+    }
+
+    fn finished(&self, finish: &Finish, now: Micros) -> Option<Self> {
+        let token = |entry: &str| {
+            let offset = entry.split_once(&finish.holder)?.1.split('}').next()?;
+            let written: u64 = entry.split(' ').next()?.parse().ok()?;
+            written.checked_add_signed(offset.parse().ok()?)
         };
-        self.entries.iter().any(|entry| times(entry) > now)
+        let is_holder = |it: &&mut String| token(it) == Some(finish.token) && expiry(it) > now;
+        let mut row = self.clone();
+        *row.entries.iter_mut().find(is_holder)? = format!("{now}{}", finish.undated_entry);
+        (row.version, row.sole_owner) = (now as i64, None);
+        Some(row)
     }
 
     /// `None` if a condition fails.

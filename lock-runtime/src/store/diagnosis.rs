@@ -5,7 +5,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::StoreError;
+use super::postgres_form::PostgresForm;
+use super::{ErrorKind, StoreError};
 use crate::error::LockError;
 
 /// The findings about one server.
@@ -71,9 +72,7 @@ pub(super) async fn latency<F: Future<Output = Result<(), StoreError>>>(
 
 /// Whether `text` is meant as a store's address, and so may hold a password.
 pub fn is_url(text: &str) -> bool {
-    let lower = text.trim().to_ascii_lowercase();
-    let is_postgres = lower.starts_with("postgres://") || lower.starts_with("postgresql://");
-    is_postgres || super::redis::is_url(text)
+    PostgresForm::of(text).is_some() || super::redis::is_url(text)
 }
 
 /// Whether the store failed for lack of a permission.
@@ -82,6 +81,14 @@ pub fn is_denial(error: &LockError) -> bool {
         return false;
     };
     cause.downcast_ref().is_some_and(StoreError::is_denial)
+}
+
+/// Whether a manager that only looks has found no table of locks.
+pub fn is_not_set_up(error: &LockError) -> bool {
+    let LockError::Unavailable { cause, .. } = error else {
+        return false;
+    };
+    (cause.downcast_ref()).is_some_and(|fault: &StoreError| fault.kind() == ErrorKind::NotSetUp)
 }
 
 /// A key that no one else has.

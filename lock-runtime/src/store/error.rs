@@ -2,10 +2,14 @@
 
 use std::error::Error;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use crate::error::WithSources;
+use crate::model::Moment;
+
+/// Set to the time by which a connection had run all the requests that timed out on it.
+pub(super) type CatchUp = Arc<OnceLock<Moment>>;
 
 /// A request that failed. Neither it nor its sources ever contain a password.
 #[derive(Debug, Clone)]
@@ -20,12 +24,15 @@ pub(crate) struct StoreError {
 struct Detail {
     message: String,
     source: Option<Arc<dyn Error + Send + Sync>>,
+    catch_up: Option<CatchUp>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ErrorKind {
     /// It may pass by itself, as a timeout or a failover does. Waiters keep trying.
     Transient,
+    /// A transient fault that leaves the request on its way, so that it may run at any time.
+    TimedOut,
     /// A transient fault after which the connection is of no use. A new one may work at once.
     Disconnected,
     /// A refusal, such as a wrong password. Waiters are told at once.
@@ -34,6 +41,9 @@ pub(crate) enum ErrorKind {
     ForbiddenKey,
     /// A refusal of the command, whatever the key.
     ForbiddenCommand,
+    /// The database has no table of locks, and this manager may not create it.
+    #[cfg(any(feature = "cli", feature = "postgres"))]
+    NotSetUp,
 }
 
 /// How time ran out, where the store reported no fault and so may not be to blame.
@@ -50,6 +60,7 @@ impl StoreError {
         let detail = Detail {
             message: message.to_string(),
             source: None,
+            catch_up: None,
         };
         Self {
             kind,
@@ -65,9 +76,8 @@ impl StoreError {
 
     pub fn timed_out(address: &impl fmt::Display, timeout: Duration) -> Self {
         let timeout = humantime::format_duration(timeout);
-        Self::transient(format_args!(
-            "timed out: no answer from {address} within {timeout}"
-        ))
+        let message = format!("timed out: no answer from {address} within {timeout}");
+        Self::new(ErrorKind::TimedOut, message)
     }
 
     pub fn delayed(delay: Delay, message: impl fmt::Display) -> Self {
@@ -108,6 +118,22 @@ impl StoreError {
         self.may_have_run
     }
 
+    pub fn may_run_yet(&self) -> bool {
+        self.may_have_run && self.kind == ErrorKind::TimedOut
+    }
+
+    /// Adds to a timeout how to tell that the request is no longer on its way.
+    pub(super) fn until(mut self, catch_up: CatchUp) -> Self {
+        Arc::make_mut(&mut self.detail).catch_up = Some(catch_up);
+        self
+    }
+
+    /// Whether a request that timed out is known not to have run after `time`.
+    pub fn was_over_by(&self, time: Moment) -> bool {
+        let caught_up = self.detail.catch_up.as_ref().and_then(|it| it.get());
+        caught_up.is_some_and(|caught_up| *caught_up <= time)
+    }
+
     pub fn delay(&self) -> Option<Delay> {
         self.delay
     }
@@ -117,8 +143,8 @@ impl StoreError {
     }
 
     pub fn is_transient(&self) -> bool {
-        use ErrorKind::{ForbiddenCommand, ForbiddenKey, Rejected};
-        !matches!(self.kind, Rejected | ForbiddenKey | ForbiddenCommand)
+        use ErrorKind::{Disconnected, TimedOut, Transient};
+        matches!(self.kind, Transient | TimedOut | Disconnected)
     }
 
     pub fn is_disconnection(&self) -> bool {

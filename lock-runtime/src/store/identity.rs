@@ -1,11 +1,20 @@
 //! Who is asking.
 
-use super::Claim;
-use crate::model::{Holder, Process, Standing, Who};
+use super::{Claim, Owner};
+use crate::model::{Holder, Process, Standing, VoucherId, Who};
 
 /// The random number that tells a manager from all others.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct ClientId(pub u128);
+
+impl VoucherId {
+    /// The ids of the entry that keeps a detached key.
+    pub(super) fn keeper(self) -> (ClientId, Owner) {
+        let client = u128::from_be_bytes(std::array::from_fn(|index| self.0[index]));
+        let owner = u64::from_be_bytes(std::array::from_fn(|index| self.0[16 + index]));
+        (ClientId(client), Owner(owner))
+    }
+}
 
 /// One manager, as other processes see it.
 #[derive(Debug, Clone)]

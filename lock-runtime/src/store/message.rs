@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::StoreError;
-use crate::model::{Access, Holder, LockInfo, Moment, Site};
+use crate::model::{Access, Holder, Legacy, LockInfo, Moment, ResultText, Site, VoucherId};
 
 /// A key as the store sees it, prefix included.
 pub(crate) type Key = Arc<str>;
@@ -46,6 +46,8 @@ pub(crate) struct InLine {
     pub place: Place,
     /// Given by a waiter that can take a hand-over.
     pub hand_over: Option<HandOver>,
+    /// It asks for `FAR_WAITER_LIFE`. Such a waiter takes no hand-over, as it may be long dead by then.
+    pub is_far: bool,
 }
 
 /// What a release needs in order to grant the lock to a waiter.
@@ -78,12 +80,16 @@ pub(crate) enum Leaving {
     /// such an entry, so a store may remove it unread.
     Brief,
     Keeping(Keep),
+    /// It tried to resume this voucher, and started no body. If it has won, the voucher is good again.
+    Returning(VoucherId),
+    /// It tried to detach with this voucher, which no one will get. The key is freed either way.
+    Revoking(VoucherId),
 }
 
 impl Leaving {
     pub fn keep(self) -> Keep {
         match self {
-            Self::Brief => Keep::default(),
+            Self::Brief | Self::Returning(_) | Self::Revoking(_) => Keep::default(),
             Self::Keeping(keep) => keep,
         }
     }
@@ -108,12 +114,27 @@ pub(crate) enum Op {
         claim: Claim,
         ttl: Duration,
         line: Option<InLine>,
+        /// Its caller would take a result, so the key may well be finished. No rule depends on this.
+        #[cfg_attr(not(any(test, feature = "postgres")), expect(dead_code))]
+        remembers: bool,
+    },
+    /// Takes a detached key for `ttl`, ahead of the line, if it is kept for this voucher.
+    Resume {
+        claim: Claim,
+        ttl: Duration,
+        voucher: VoucherId,
     },
     /// Makes the hold that won `token` last at least `ttl` from now.
     Renew {
         claim: Claim,
         ttl: Duration,
         token: u64,
+    },
+    /// Ends the hold that won `token`, and leaves the legacy in its place.
+    Settle {
+        claim: Claim,
+        token: u64,
+        legacy: Legacy,
     },
     /// Ends the owner's hold or its place in line.
     Release {
@@ -125,8 +146,23 @@ pub(crate) enum Op {
 }
 
 impl Op {
+    /// Whether it can win a lock.
     pub fn is_acquire(&self) -> bool {
-        matches!(self, Self::Acquire { .. })
+        matches!(self, Self::Acquire { .. } | Self::Resume { .. })
+    }
+
+    /// The owner, if this is a release that keeps nothing. Only such a release may be undone by a
+    /// crash, as it alone can be sent again with the same effect.
+    #[cfg(any(test, feature = "postgres"))]
+    pub fn plain_release(&self) -> Option<Owner> {
+        let Self::Release { owner, leaving } = self else {
+            return None;
+        };
+        match leaving {
+            Leaving::Brief => Some(*owner),
+            Leaving::Keeping(keep) => keep.is_nothing().then_some(*owner),
+            Leaving::Returning(_) | Leaving::Revoking(_) => None,
+        }
     }
 }
 
@@ -138,8 +174,12 @@ pub(crate) enum Reply {
     Blocked(Blocked),
     /// The key is in use with this other number of permits.
     PermitsDiffer(u32),
+    /// The key is not kept for that voucher.
+    Lapsed,
     /// Whether the hold was still there.
     Renewed(bool),
+    /// Whether the key has the legacy, from this request or an earlier copy of it.
+    Settled(bool),
     Released {
         /// Whether the owner was there. True if in doubt, as when the request was sent twice.
         found: bool,
@@ -156,8 +196,12 @@ pub(crate) enum Reply {
 pub(crate) struct Blocked {
     pub holder: Holder,
     pub place: Place,
-    /// When the obstacle expires, unless it is renewed.
+    /// When the obstacle expires, unless it is renewed. Far back, only a holder counts as one.
     pub expires_in: Option<Duration>,
+    /// About `FAR_BACK` or more are ahead in line, and notices reach this manager.
+    pub is_far: bool,
+    /// Given if the key is finished. Such a key has no line, and the request has changed nothing.
+    pub result: Option<ResultText>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -176,6 +220,8 @@ pub(crate) enum Notice {
     Key(Key, Hint),
     /// A connection was made again or the primary moved: locks and notices may have been lost.
     Reconnected,
+    /// A server that was silent answers again, so what it held back may go.
+    Answering,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -8,8 +8,8 @@
 //! - **Tokens.** A grant's token is the store's time in microseconds since 1970, read once the key
 //!   is won. A manager that passes a hold on adds one for each pass, and at most one for each
 //!   microsecond, so the next grant's token is greater than all of those.
-//! - **Answers.** A grant or a renewal is reported only once it is as durable as the store can make
-//!   it. After an error the request may still run, unless the error says that it was never sent.
+//! - **Answers.** A grant, a renewal or a legacy is reported only once it is as durable as the store
+//!   can make it. After an error the request may still run, unless the error says that it was never sent.
 //! - **Notices** may be lost, late or repeated.
 
 mod credentials;
@@ -23,6 +23,7 @@ mod message;
 mod open;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod postgres_form;
 pub(crate) mod record;
 mod redis;
 #[cfg(any(test, feature = "postgres"))]
@@ -32,6 +33,7 @@ mod settings;
 mod tls;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 
@@ -65,6 +67,16 @@ pub(crate) trait Store: Send + Sync {
 
     /// Delivers notices until dropped, reconnecting as needed. The watchdog runs it.
     async fn listen(&self, notify: &(dyn Fn(Notice) + Sync));
+
+    /// How long a request for `key` must wait because its server is slow or silent, unless
+    /// `Notice::Answering` comes first. With `None` it must be sent now. A repeat says how long the
+    /// request before it has been `unanswered`. This comes under the table's lock: it must not block.
+    fn holds_back(&self, _key: &str, _unanswered: Option<Duration>) -> Option<Duration> {
+        None
+    }
+
+    /// Says whether the manager holds any lock, whenever that changes. It must not block.
+    fn note_holds(&self, _holds_locks: bool) {}
 
     /// Starts or stops listening for the release of `key` by another library.
     /// Calls for one key alternate, and come under the table's lock: they must not block.

@@ -19,6 +19,14 @@ pub(crate) struct Settings {
     pub prefix: String,
     pub request_timeout: Duration,
     pub replica_acks: u32,
+    /// Whether a release now and then dissolves a line, so that other libraries can enter.
+    pub pauses: bool,
+    /// Replaces the URL's.
+    #[cfg(feature = "postgres")]
+    pub schema: Option<String>,
+    /// False for a manager that only looks at locks, and must leave a database as it finds it.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+    pub may_set_up: bool,
     pub tls: TlsSettings,
     /// Replaces the URL's user and password.
     pub credentials: Option<Provider>,

@@ -2,11 +2,14 @@
 
 mod connecting;
 mod doctor;
+#[cfg(feature = "serde")]
+mod finished_and_detached;
 mod group;
 mod look;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod release;
+mod remember;
 mod run;
 mod stopping;
 #[cfg(feature = "tls")]

@@ -19,6 +19,34 @@ fn it_runs_inspects_lists_and_releases() {
     assert_eq!(postgres.query("SELECT count(*) FROM lock_records"), "0");
 }
 
+#[test]
+fn looking_creates_nothing() {
+    let postgres = Postgres::start();
+    let url = postgres.url() + "?schema=locks";
+    for (command, answer) in [
+        (&["list", "--json"][..], "[]"),
+        (&["inspect", "k"], "free"),
+        (&["release", "k", "--yes"], "not held"),
+    ] {
+        let said = ask(&url, command);
+        assert!(
+            said.code == Some(0) && said.stdout.contains(answer),
+            "{said:?}"
+        );
+        assert!(said.stderr.contains("no table"), "{said:?}");
+    }
+    assert_verdict(&ask(&url, &["doctor"]).success(), "table", "warn");
+    let found = "SELECT to_regnamespace('locks') IS NOT NULL";
+    assert_eq!(postgres.query(found), "f");
+    ask(&url, &["run", "k", "--", "true"]).success();
+    assert_eq!(postgres.query(found), "t");
+}
+
+/// `doctor` doesn't create the table.
+fn set_up(postgres: &Postgres) {
+    ask(&postgres.url(), &["run", "k", "--", "true"]).success();
+}
+
 #[track_caller]
 fn assert_verdict(report: &str, check: &str, mark: &str) {
     let has_verdict = |line: &str| line.split_whitespace().take(2).eq([mark, check]);
@@ -28,6 +56,7 @@ fn assert_verdict(report: &str, check: &str, mark: &str) {
 #[test]
 fn the_doctor_judges_durability_standbys_poolers_and_grants() {
     let postgres = Postgres::start_durable();
+    set_up(&postgres);
     let healthy = ask(&postgres.url(), &["doctor"]).success();
     for check in [
         "durability",
@@ -68,6 +97,7 @@ fn the_doctor_counts_only_the_standbys_that_commits_wait_for() {
     // It may use the table, but not see what others' connections do.
     postgres.query("CREATE ROLE app LOGIN");
     postgres.query("ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO app");
+    set_up(&postgres);
     let wait_for = |names: &str, state: &str| {
         postgres.query(&format!(
             "ALTER SYSTEM SET synchronous_standby_names = '{names}'"

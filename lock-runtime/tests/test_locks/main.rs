@@ -4,6 +4,7 @@ mod outside_tokio;
 
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use lock_runtime::testing::TestLocks;
 use lock_runtime::{LockError, LossReason, Mode, OnCancel, distributed_lock};
 use tokio::time::{Instant, sleep};
@@ -237,4 +238,20 @@ async fn a_key_left_to_expire_is_not_said_to_have_only_a_minimum_hold() {
         holder.to_string().ends_with("or left to expire"),
         "{holder}"
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_gives_one_error_for_an_outage_and_goes_on() {
+    let locks = TestLocks::new();
+    let mut watch = locks.manager().watch("k");
+    assert_eq!(watch.next().await.unwrap().unwrap(), None);
+    locks.set_outage(true);
+    assert!(watch.next().await.unwrap().unwrap_err().is_unavailable());
+    assert!(
+        tokio::time::timeout(Duration::from_secs(10), watch.next())
+            .await
+            .is_err()
+    );
+    locks.set_outage(false);
+    assert_eq!(watch.next().await.unwrap().unwrap(), None);
 }

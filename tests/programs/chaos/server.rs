@@ -2,7 +2,7 @@
 
 use lock_testkit::{Clock, Postgres, Proxy, Redis};
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Store {
     Redis,
     /// It needs the feature `postgres`.
@@ -15,7 +15,14 @@ pub enum Server {
 }
 
 impl Server {
-    pub fn start(store: Store, clock: &Clock) -> Self {
+    pub fn start(store: Store) -> Self {
+        match store {
+            Store::Redis => Self::Redis(Redis::start()),
+            Store::Postgres => Self::Postgres(Postgres::start()),
+        }
+    }
+
+    pub fn start_on(store: Store, clock: &Clock) -> Self {
         match store {
             Store::Redis => Self::Redis(Redis::start_on(clock, &[])),
             Store::Postgres => Self::Postgres(Postgres::start_on(clock)),
@@ -26,6 +33,13 @@ impl Server {
         match self {
             Self::Redis(redis) => redis.port(),
             Self::Postgres(postgres) => postgres.port(),
+        }
+    }
+
+    pub fn url(&self) -> String {
+        match self {
+            Self::Redis(redis) => redis.url(),
+            Self::Postgres(postgres) => postgres.url(),
         }
     }
 
@@ -60,6 +74,17 @@ impl Server {
 
     pub fn forgets_in_a_restart(&self) -> bool {
         matches!(self, Self::Redis(_))
+    }
+
+    /// Every key that it stores, even in a row that has expired.
+    pub fn stored_keys(&self) -> Vec<String> {
+        match self {
+            Self::Redis(redis) => redis.keys(),
+            Self::Postgres(postgres) => {
+                let keys = postgres.query("SELECT convert_from(key, 'UTF8') FROM lock_records");
+                keys.lines().map(str::to_owned).collect()
+            }
+        }
     }
 
     /// The keys that are taken, each with the milliseconds until it expires.

@@ -128,7 +128,7 @@ impl<'a> Storm<'a> {
             "the history's directory is not empty"
         );
         let clock = Clock::new();
-        let server = Server::start(plan.store, &clock);
+        let server = Server::start_on(plan.store, &clock);
         let history = Recorder::create(directory)?;
         let relay = (plan.faults != Faults::None)
             .then(|| NoticeRelay::to(plan.store, server.port(), history.clone()))

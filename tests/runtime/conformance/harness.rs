@@ -4,6 +4,7 @@
 //! own. The last case to end stops the servers, whether it passed or not.
 
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Instant;
 
 use futures_util::future::BoxFuture;
 use lock_runtime::testing::TestLocks;
@@ -120,7 +121,12 @@ impl SharedStore {
             within(ms(90_000), name, case).await.unwrap();
             no_lock_is_left(&observer).await;
         });
-        assert_eq!(store.leftovers(&prefix), [""; 0]);
+        // The request of a call that was dropped may land only now, and is given back at once.
+        let end = Instant::now() + ms(1000);
+        while let [key, ..] = &store.leftovers(&prefix)[..] {
+            assert!(Instant::now() < end, "{key} is left");
+            std::thread::sleep(ms(50));
+        }
     }
 }
 

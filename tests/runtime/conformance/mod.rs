@@ -17,9 +17,12 @@ mod lifetime;
 mod lingering;
 mod modes;
 mod non_reentrant;
+mod once;
 mod operating;
 mod reentry;
 mod several_keys;
+mod vouchers;
+mod watching;
 
 use lock_runtime::LockManager;
 use lock_testkit::{Cluster, Gateway, Quirk, Redis, Sentinel};
@@ -37,9 +40,12 @@ macro_rules! suite {
             lingering,
             modes,
             non_reentrant,
+            once,
             operating,
             reentry,
             several_keys,
+            vouchers,
+            watching,
         ];
     };
 }

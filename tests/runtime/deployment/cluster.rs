@@ -190,9 +190,9 @@ async fn holds_that_move_with_their_slot_are_renewed_and_freed_with_no_new_conne
     let released = hold(&locks, "{k}released").await;
     let target = &cluster.nodes[(cluster.owner_of("k") + 1) % 3];
     eventually("the watchdog has connected to the next node", async || {
-        // Its two connections, and the subscriber.
+        // Its connection, and the subscriber.
         let clients: String = target.query(&["CLIENT", "LIST"]);
-        clients.matches(" user=app").count() == 3 && clients.contains(" cmd=ping")
+        clients.matches(" user=app").count() == 2 && clients.contains(" cmd=ping")
     })
     .await;
 

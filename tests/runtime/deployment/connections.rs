@@ -33,7 +33,7 @@ async fn nothing_is_granted_while_the_watchdog_has_no_connection() {
     let proxy = Proxy::to(redis.port());
     let locks = connect(&proxy.url()).await;
     eventually("the watchdog has connected", async || {
-        proxy.accepted() >= 4 && redis.info("connected_clients") == "4"
+        proxy.accepted() >= 3 && redis.info("connected_clients") == "3"
     })
     .await;
     let watchdogs: String = redis.query(&["CLIENT", "LIST"]);
@@ -64,7 +64,7 @@ async fn a_notice_hands_nothing_over_while_the_watchdog_has_no_connection() {
     let proxy = Proxy::to(redis.port());
     let locks = connect(&proxy.url()).await;
     subscribed(&redis, 2).await;
-    // Until a lock is asked for, the manager has only the watchdog's connections.
+    // Until a lock is asked for, the manager has only the watchdog's connection.
     let mut admin = redis.connect().unwrap();
     let mut watchdogs = Vec::new();
     eventually("the watchdog has connected", async || {
@@ -74,7 +74,7 @@ async fn a_notice_hands_nothing_over_while_the_watchdog_has_no_connection() {
             .lines()
             .filter(|line| line.contains(" cmd=ping user=default"));
         watchdogs = ours.map(|line| client_id(line).to_owned()).collect();
-        watchdogs.len() == 2
+        watchdogs.len() == 1
     })
     .await;
     let waiter = spawn_waiter(locks.lock("lock:k"));

@@ -36,6 +36,30 @@ async fn an_unacknowledged_write_neither_grants_nor_extends() {
 }
 
 #[tokio::test]
+async fn a_voucher_is_given_or_used_only_once_the_replicas_know() {
+    let primary = Redis::start();
+    let replica = primary.start_replica();
+    let locks = acknowledged(&primary).await;
+    let (guard, voucher) = (hold(&locks, "held").await, detached(&locks, "kept").await);
+    replica.pause();
+    let (detach, resume) = (guard.detach(HOUR), locks.lock("kept").resume(&voucher));
+    let (detached, resumed) = tokio::join!(detach, resume.acquire());
+    assert!(detached.unwrap_err().is_unavailable() && resumed.unwrap_err().is_unavailable());
+
+    replica.resume();
+    freed(&locks, "held").await;
+    drop(
+        locks
+            .lock("kept")
+            .resume(&voucher)
+            .wait(LONG)
+            .acquire()
+            .await
+            .unwrap(),
+    );
+}
+
+#[tokio::test]
 async fn a_wait_for_replicas_stalls_no_other_request() {
     let primary = Redis::start();
     let replica = primary.start_replica();

@@ -1,13 +1,10 @@
 //! A call is dropped, at any moment.
 
-use std::pin::pin;
-use std::task::Poll;
-
-use lock_runtime::{Lock, Mode, OnCancel};
+use lock_runtime::{Mode, OnCancel};
 use lock_testkit::eventually;
 use tokio::time::sleep;
 
-use super::KEY;
+use super::{KEY, drop_at};
 use crate::servers::{Server, on_every_store};
 use crate::support::*;
 
@@ -57,24 +54,6 @@ async fn an_acquire_that_runs_after_its_own_release_is_released_again<S: Server>
     emptied(&server).await;
 }
 
-/// Polls the call until it has waited `awaits` times, then drops it, either at once or when it
-/// is next woken. False if it ended before that.
-async fn drop_at(lock: Lock, awaits: usize, once_woken: bool) -> bool {
-    let mut call = pin!(lock.run(|_| sleep(ms(1))));
-    let mut waited = 0;
-    std::future::poll_fn(|cx| {
-        if waited < awaits && call.as_mut().poll(cx).is_ready() {
-            return Poll::Ready(false);
-        }
-        waited += 1;
-        if waited >= awaits + usize::from(once_woken) {
-            return Poll::Ready(true);
-        }
-        Poll::Pending
-    })
-    .await
-}
-
 async fn a_drop_at_every_await_leaves_nothing<S: Server>() {
     let (server, locks, rival) = server_and_managers::<S>().await;
     let shapes = [
@@ -97,7 +76,8 @@ async fn a_drop_at_every_await_leaves_nothing<S: Server>() {
                 }));
             }
             let lock = lock.clone().on_cancel(OnCancel::Release);
-            let dropped = drop_at(lock.wait(LONG), awaits, once_woken).await;
+            let call = lock.wait(LONG).run(|_| sleep(ms(1)));
+            let dropped = drop_at(call, awaits, once_woken).await.is_none();
             // Behind whatever the dropped call had on its way.
             let all = locks.lock_all(["j", "k", "l"]).wait(ms(5000));
             all.run(async |_| ()).await.unwrap();
@@ -125,6 +105,7 @@ async fn nothing_renews_a_lock_that_no_one_holds<S: Server>() {
 
 async fn a_call_dropped_before_its_body_starts_leaves_no_min_hold<S: Server>() {
     let (server, locks, _) = server_and_managers::<S>().await;
-    assert!(drop_at(locks.lock("k").min_hold(ms(60_000)), 1, true).await);
+    let call = locks.lock("k").min_hold(ms(60_000)).run(|_| sleep(ms(1)));
+    assert!(drop_at(call, 1, true).await.is_none());
     emptied(&server).await;
 }

@@ -39,7 +39,8 @@ async fn a_crowd_of_processes_is_served_in_order_and_its_line_is_seldom_read_who
     // On an overloaded machine, a waiter can miss its place and a chain can be broken.
     if start.elapsed() < ms(500) {
         assert_eq!(*order.lock().unwrap(), Vec::from_iter(0..CROWD));
-        assert!(whole_reads() - reads < 10);
+        // The last six have no index, and each is called in and then asks.
+        assert!(whole_reads() - reads < 20);
     }
     assert_eq!(order.lock().unwrap().len(), CROWD);
     unrelated.release().await.unwrap();

@@ -5,9 +5,10 @@
 use std::future::pending;
 use std::pin::pin;
 
+use futures_util::future::try_join_all;
 use lock_runtime::OnCancel;
 use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::KEY;
 use crate::servers::{Server, on_every_store};
@@ -18,6 +19,9 @@ on_every_store![
     the_late_answer_to_an_acquire_does_not_free_a_key_that_is_left_to_expire,
     a_late_copy_of_a_release_leaves_the_next_hold_of_the_process_alone,
     a_shutdown_frees_what_the_first_copy_of_an_acquire_wins_after_the_release,
+    an_acquire_that_arrives_long_after_its_timeout_and_its_release_is_freed,
+    callers_are_not_busy_because_their_own_permits_are_answered_late,
+    a_call_that_does_not_await_its_release_never_finds_that_in_its_way,
 ];
 
 async fn the_late_answer_to_an_acquire_does_not_free_a_key_that_is_left_to_expire<S: Server>() {
@@ -78,4 +82,52 @@ async fn a_shutdown_frees_what_the_first_copy_of_an_acquire_wins_after_the_relea
     first.answer().await;
     shutdown.await;
     emptied(&stage.server).await;
+}
+
+/// As when TCP resends a lost packet, to a client that has stopped waiting for the answer.
+async fn an_acquire_that_arrives_long_after_its_timeout_and_its_release_is_freed<S: Server>() {
+    let stage = Proxied::<S>::start().await;
+    let first = stage.proxy.intercept(&stage.server.on_the_wire(KEY));
+    let call = stage.locks.lock(KEY).lease(LONG * 10).wait(LONG);
+    let (outcome, ()) = tokio::join!(call.run(async |_| ()), sleep(ms(3500)));
+    outcome.unwrap();
+    first.run().await;
+    assert_eq!(stage.server.keys(), [KEY]);
+    emptied(&stage.server).await;
+}
+
+async fn callers_are_not_busy_because_their_own_permits_are_answered_late<S: Server>() {
+    let stage = Proxied::<S>::start().await;
+    // Only the request that writes the entries has the note.
+    let late = stage.proxy.intercept(b"the-note");
+    let answer_late = async {
+        tokio::join!(late.run(), sleep(ms(800)));
+        late.answer().await;
+    };
+    let lock = stage.locks.lock(KEY).permits(4).note("the-note");
+    let calls = try_join_all((0..4).map(|_| lock.clone().acquire()));
+    let (guards, ()) = tokio::join!(calls, answer_late);
+    assert_eq!(guards.unwrap().len(), 4);
+}
+
+async fn a_call_that_does_not_await_its_release_never_finds_that_in_its_way<S: Server>() {
+    let stage = Proxied::<S>::start().await;
+    let lock = stage.locks.lock(KEY).await_release(false);
+    let on_the_wire = stage.server.on_the_wire(KEY);
+    let release = lock
+        .clone()
+        .run(async |_| stage.proxy.intercept(&on_the_wire));
+    let release = release.await.unwrap();
+    release.sent().await;
+    assert_busy(stage.rival.lock(KEY)).await;
+
+    // The acquire overtakes the release, which is held back for longer than it bars asking.
+    let run_late = async {
+        sleep(ms(900)).await;
+        release.answer().await;
+    };
+    let (next, ()) = tokio::join!(lock.clone().run(async |_| ()), run_late);
+    next.unwrap();
+    stage.locks.shutdown(LONG).await;
+    assert_eq!(stage.server.keys(), [""; 0]);
 }

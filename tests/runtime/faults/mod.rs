@@ -11,10 +11,16 @@ mod grace;
 mod hand_over;
 mod late_answers;
 mod network;
+mod once;
+mod overload;
 mod processes;
 mod runtimes;
 mod server;
+mod vouchers;
 mod waiting;
+
+use std::pin::pin;
+use std::task::Poll;
 
 use crate::servers::Server;
 
@@ -26,4 +32,23 @@ fn another_server<S: Server>() -> S {
     let mut server = S::start();
     server.restart_empty();
     server
+}
+
+/// Polls `call` until it has waited `awaits` times, then drops it, either at once or when it is next
+/// woken. Gives its output if it ended before that.
+async fn drop_at<F: Future>(call: F, awaits: usize, once_woken: bool) -> Option<F::Output> {
+    let (mut call, mut waited) = (pin!(call), 0);
+    std::future::poll_fn(|cx| {
+        if waited < awaits
+            && let Poll::Ready(output) = call.as_mut().poll(cx)
+        {
+            return Poll::Ready(Some(output));
+        }
+        waited += 1;
+        match waited >= awaits + usize::from(once_woken) {
+            true => Poll::Ready(None),
+            false => Poll::Pending,
+        }
+    })
+    .await
 }

@@ -1,7 +1,7 @@
 //! Another process is killed or paused.
 
 use lock_runtime::Mode;
-use lock_testkit::eventually;
+use lock_testkit::{Proxy, eventually};
 
 use crate::servers::{Server, on_every_store};
 use crate::support::*;
@@ -11,6 +11,7 @@ on_every_store![
     a_killed_holders_waiter_enters_within_the_lease_and_a_second,
     a_holder_paused_past_its_lease_learns_of_it_and_harms_no_one,
     dead_waiters_at_the_head_of_the_line_cost_two_seconds_at_most,
+    a_process_that_was_frozen_while_a_nat_forgot_it_locks_with_no_wait,
     a_killed_reader_frees_only_its_own_share,
     a_killed_holders_permit_comes_back_after_its_own_lease,
     min_hold_outlasts_a_killed_holders_lease,
@@ -65,11 +66,36 @@ async fn dead_waiters_at_the_head_of_the_line_cost_two_seconds_at_most<S: Server
     let waiter = spawn_waiter(other.lock("k"));
     in_line(&locks, "k", 4).await;
     drop(doomed);
+    // Redis hands the lock to a process whose death it has not seen yet, which costs a lease.
+    if server.as_redis().is_some() {
+        subscribed(&server, 2).await;
+    }
     guard.release().await.unwrap();
-    assert!(server.time_left("k") <= ms(2000));
+    let time_left = server.time_left("k");
+    // On a slow machine the live waiter may be in already.
+    let holders = locks.inspect("k").await.unwrap().unwrap().holders;
+    let is_in = (holders.iter()).any(|it| it.pid() == Some(std::process::id()));
+    assert!(time_left <= ms(2000) || is_in, "{time_left:?} {holders:?}");
     let entered = within(ms(2000), "the live waiter enters", waiter);
     drop(entered.await.unwrap());
     emptied(&server).await;
+}
+
+async fn a_process_that_was_frozen_while_a_nat_forgot_it_locks_with_no_wait<S: Server>() {
+    let server = S::start();
+    let nat = Proxy::to(server.port());
+    // That is too short for a request to time out on the old connections and find a new one.
+    let options = ["k", "--on-cue", "--request-timeout", "1400ms"];
+    let frozen = holder_process(&S::url_through(&nat), &options);
+    frozen.expect_line("ready");
+    subscribed(&server, 1).await;
+    frozen.pause();
+    nat.silence();
+    nat.heal();
+    frozen.send_line("go\nfinish");
+    tokio::time::sleep(ms(3200)).await;
+    frozen.resume();
+    assert_eq!(frozen.expect_line("ended"), "well");
 }
 
 async fn a_killed_reader_frees_only_its_own_share<S: Server>() {

@@ -10,14 +10,17 @@ use crate::support::*;
 const OURS: &str = "pg_stat_activity WHERE application_name = 'lock-runtime'";
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_manager_keeps_three_connections_pings_them_and_closes_them() {
+async fn a_manager_keeps_two_connections_and_a_third_once_it_renews_pings_them_and_closes_them() {
     let postgres = Postgres::start();
     let locks = patient(&postgres.url()).await;
     let keys: Vec<_> = (0..500)
         .map(|number| format!("k{}", number % 250))
         .collect();
     join_all(keys.iter().map(|key| take_and_free(&locks, key))).await;
+    eventually("two are open", async || backends(&postgres) == 2).await;
+    let renewed = locks.lock("k").lease(ms(3000)).acquire().await.unwrap();
     eventually("three are open", async || backends(&postgres) == 3).await;
+    renewed.release().await.unwrap();
 
     let idle_from = postgres.query("SELECT now()");
     let pinged = format!("{OURS} AND query LIKE '%/ SELECT' AND query_start > '{idle_from}'");
@@ -36,7 +39,7 @@ async fn no_hold_is_granted_while_renewals_cannot_connect() {
     eventually("the caller's connection is known", async || {
         take_and_free(&locks, "k").await;
         callers = postgres.query(&format!(
-            "SELECT pid FROM {OURS} AND query LIKE '%sole_owner = ANY%'"
+            "SELECT pid FROM {OURS} AND query LIKE '%AND sole_owner = %'"
         ));
         callers.parse::<u32>().is_ok()
     })

@@ -45,10 +45,15 @@ async fn a_release_that_a_crash_undoes_is_sent_again() {
     let locks = patient(&postgres.url()).await;
     let read = || locks.lock("k").mode(lock_runtime::Mode::Read).acquire();
     let (leaves, stays) = (read().await.unwrap(), read().await.unwrap());
+    let many = locks.lock_all((0..500).map(|key| key.to_string()));
+    let many = many.lease(LONG * 10).acquire().await.unwrap();
     leaves.release().await.unwrap();
+    many.release().await.unwrap();
+    let waits = "SELECT pg_current_wal_insert_lsn() = pg_current_wal_flush_lsn()";
+    assert_eq!(postgres.query(waits), "f", "a release waited for the disk");
     postgres.restart();
-    let is_alone = "lock_records WHERE cardinality(entries) = 1";
-    eventually("one is left", async || count(&postgres, is_alone) == 1).await;
+    let entries = "lock_records, unnest(entries)";
+    eventually("one is left", async || count(&postgres, entries) == 1).await;
     stays.release().await.unwrap();
 }
 
@@ -95,7 +100,9 @@ async fn without_its_synchronous_standby_nothing_is_granted_and_no_backends_pile
         assert_unavailable(first, "PostgreSQL");
         assert_unavailable(second, "PostgreSQL");
     }
-    assert_unavailable(locks.lock("k").wait(ms(2000)).acquire().await, "PostgreSQL");
+    // A commit that was cancelled shows for a moment, so a later try may find the key busy.
+    let error = locks.lock("k").wait(ms(2000)).acquire().await.unwrap_err();
+    assert!(error.is_unavailable() || error.is_busy(), "{error}");
     eventually("few backends are left", async || backends(&postgres) <= 4).await;
     reconfigure(&postgres, "synchronous_standby_names", "");
     take_and_free(&locks, "after").await;

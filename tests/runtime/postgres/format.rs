@@ -74,3 +74,31 @@ async fn a_damaged_row_fails_only_its_own_key() {
     assert_unavailable(null, "is damaged");
     assert!(sound.unwrap().is_some());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn finished_and_detached_keys_are_keepers_with_further_fields() {
+    let postgres = Postgres::start();
+    let locks = patient(&postgres.url()).await;
+    once(locks.lock("finished"), ["é"].map(String::from))
+        .await
+        .unwrap();
+    let voucher = detached(&locks, "detached").await;
+    let row = |key| {
+        let row = postgres.query(&format!(
+            "SELECT format, sole_owner, expires_at > now() + '59 min', unnest(entries) \
+             FROM lock_records WHERE key = '{key}'"
+        ));
+        assert!(
+            row.starts_with("1||t|") && row.contains(r#""role":"keeper""#),
+            "{row}"
+        );
+        row
+    };
+    let (finished, detached) = (row("finished"), row("detached"));
+    assert!(
+        finished.ends_with(r#"\u001efinished","result":"[\"\u00e9\"]"}"#),
+        "{finished}"
+    );
+    assert!(detached.contains(r#""detached":true"#), "{detached}");
+    assert!(!detached.contains(&voucher.to_string()));
+}

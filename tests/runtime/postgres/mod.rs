@@ -6,6 +6,7 @@ mod crowds;
 mod durability;
 mod failover;
 mod format;
+mod guest;
 mod hosts;
 mod poolers;
 mod races;

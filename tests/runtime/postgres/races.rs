@@ -60,8 +60,8 @@ async fn a_grant_outlasts_a_join_but_not_another_grant() {
     insert_row(&postgres, "k", now, &expired);
     let guard = outrun(&postgres, locks.lock("k").acquire(), &add(&waiter)).await;
     guard.unwrap().release().await.unwrap();
-    let still_waits = format!("lock_records WHERE entries = ARRAY[{waiter}]");
-    assert_eq!(count(&postgres, &still_waits), 1);
+    let still_waits = "lock_records, unnest(entries) AS entry WHERE entry LIKE '%elsewhere%'";
+    assert_eq!(count(&postgres, still_waits), 1);
 
     postgres.query("DELETE FROM lock_records");
     insert_row(&postgres, "k", now, &expired);

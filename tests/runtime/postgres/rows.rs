@@ -66,6 +66,21 @@ async fn dead_rows_are_swept_and_live_or_unknown_ones_are_left_alone() {
     assert_eq!(postgres.query(left), "live\nnewer");
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sweep_reads_few_rows_of_a_table_in_which_few_have_expired() {
+    let postgres = Postgres::start();
+    drop(patient(&postgres.url()).await);
+    postgres.query(
+        "INSERT INTO lock_records SELECT int4send(n * 40000), n::text::bytea, 1, 1, NULL, 0, \
+           CASE WHEN n % 25 = 0 THEN 'epoch' ELSE now() + '1 day' END, '{}' \
+         FROM generate_series(1, 50000) AS n",
+    );
+    let _sweeper = patient(&postgres.url()).await;
+    let expired = "SELECT count(*) FROM lock_records WHERE expires_at < now()";
+    eventually("it has swept", async || postgres.query(expired) != "2000").await;
+    assert!(postgres.query(expired).parse::<u32>().unwrap() > 1800);
+}
+
 /// Two copies of one VM snapshot would repeat whatever a manager derives from its own memory.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_version_does_not_follow_from_the_one_before() {

@@ -92,6 +92,19 @@ fn settings_that_cannot_work_are_refused_with_the_reason() {
         (with("").replica_acks(1), "synchronous_standby_names"),
         (with("sslmode=yes"), "verify-full"),
         (with("currentSchema=x"), "currentSchema"),
+        (with("schema="), "the name of a schema"),
+        (
+            with("sslrootcert=/dev/null"),
+            "sslrootcert: \"/dev/null\": it is empty",
+        ),
+        (
+            LockManager::builder(format!("jdbc:{url}")),
+            "write postgres://",
+        ),
+        (
+            LockManager::builder("host=db port=5432"),
+            "write postgres://",
+        ),
         (LockManager::builder("postgres:///shop"), "no host"),
     ] {
         let error = builder.connect_lazy().unwrap_err();

@@ -65,11 +65,11 @@ async fn with_slow_commits(mode: fn(Lock) -> Lock) -> usize {
     let postgres = Postgres::start_copy(&["fsync = on", "commit_siblings = 0"]);
     let managers = ready_managers(&postgres.url()).await;
     reconfigure(&postgres, "commit_delay", &COMMIT.as_micros().to_string());
-    // The server ignores the delay under some settings. A lock is two commits.
+    // The server ignores the delay under some settings. Only the grant waits for the disk.
     for _ in 0..3 {
         let start = Instant::now();
         take_and_free(&managers[0], "timed").await;
-        assert!(start.elapsed() >= 2 * COMMIT, "{:?}", start.elapsed());
+        assert!(start.elapsed() >= COMMIT, "{:?}", start.elapsed());
     }
     share(&postgres, &managers, mode).await
 }

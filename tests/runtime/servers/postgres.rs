@@ -55,7 +55,7 @@ const LIVE_ROWS: &str = "lock_records WHERE (expires_at > now() OR entries = '{}
 /// Only the statement that reads the rows of some keys has this.
 const READ: &str = "last_token, entries, clock_timestamp()";
 /// Only the statements that write the rows of some keys have this.
-const WRITE: &str = "pg_advisory_xact_lock(id)";
+const WRITE: &str = "RETURNING key_hash";
 
 impl Server for Postgres {
     const DOWN: &str = "error connecting";

@@ -42,7 +42,7 @@ pub(super) enum Action {
         #[arg(long)]
         json: bool,
     },
-    /// Take a lock from its holders
+    /// Take a lock from its holders, forget its result, or make its voucher lapse
     Release {
         /// The key of the lock
         #[arg(value_parser = key)]

@@ -15,6 +15,7 @@ use std::process::ExitCode;
 use args::{Action, Args, Connection};
 use failure::Failure;
 
+use lock_runtime::__private::diagnosis::{is_not_set_up, only_looking};
 use lock_runtime::{Holder, LockManager, LockManagerBuilder};
 
 fn main() -> ExitCode {
@@ -30,25 +31,32 @@ fn main() -> ExitCode {
 }
 
 async fn act(args: Args) -> Result<ExitCode, Failure> {
-    let locks = async || Ok::<_, Failure>(builder(&args.connection)?.connect().await?);
+    // A database with no table of locks has no locks, and looking must not create one.
+    let look = async || match only_looking(builder(&args.connection)?).connect().await {
+        Err(error) if is_not_set_up(&error) => {
+            print::remark("this database has no table of locks yet");
+            Ok::<_, Failure>(LockManager::in_memory())
+        }
+        connected => Ok(connected?),
+    };
     let prefix = &args.connection.prefix;
     match args.action {
         Action::List { starts_with, json } => {
             let starts_with = starts_with.unwrap_or_default();
-            let found = locks().await?.list(&starts_with).await?;
+            let found = look().await?.list(&starts_with).await?;
             print::list(&starts_with, prefix, &found, json)?;
         }
         Action::Inspect { key, json } => {
-            let found = locks().await?.inspect(&key).await?;
+            let found = look().await?.inspect(&key).await?;
             print::inspection(&key, prefix, found.as_ref(), json)?;
         }
-        Action::Release { key, yes } => release(&locks().await?, &key, prefix, yes).await?,
-        Action::Doctor => doctor::examine(builder(&args.connection)?).await?,
+        Action::Release { key, yes } => release(&look().await?, &key, prefix, yes).await?,
+        Action::Doctor => doctor::examine(only_looking(builder(&args.connection)?)).await?,
         #[cfg(unix)]
         Action::Run(job) => {
             // The wait covers an outage at the start too.
             let locks = match job.wait.is_zero() {
-                true => locks().await?,
+                true => builder(&args.connection)?.connect().await?,
                 false => builder(&args.connection)?.connect_lazy()?,
             };
             return run::run(&locks, job).await;
@@ -99,11 +107,22 @@ async fn confirm(locks: &LockManager, key: &str) -> Result<bool, Failure> {
     }
     let mut prompt = io::stderr();
     for holder in &shown {
-        writeln!(prompt, "{} is held by {holder}", text::escaped(key))?;
+        let state = if holder.is_finished() {
+            "done:"
+        } else {
+            "held by"
+        };
+        writeln!(prompt, "{} is {state} {holder}", text::escaped(key))?;
     }
     let risk = match shown.iter().all(Holder::has_ended) {
         true if shown.iter().any(Holder::is_lingering) => {
             "The next holder may then miss that write"
+        }
+        true if shown.iter().any(Holder::is_finished) => {
+            "Its result is then forgotten, and its work may be done again"
+        }
+        true if shown.iter().any(Holder::is_detached) => {
+            "Its voucher then lapses, and whoever has it may still be working"
         }
         true => "Its job may then run a second time",
         false => "The holder may still be working",
@@ -121,6 +140,12 @@ async fn confirm(locks: &LockManager, key: &str) -> Result<bool, Failure> {
     let current = holders().await?;
     if let Some(changed) = current.iter().find(|holder| !shown.contains(holder)) {
         return Err(Failure::other(match changed.has_ended() {
+            true if changed.is_finished() => {
+                "nothing was released: a job has succeeded, and the key keeps its result"
+            }
+            true if changed.is_detached() => {
+                "nothing was released: a holder has detached, and the key is kept for its voucher"
+            }
             true => {
                 "nothing was released: a job has ended, and the key is kept for its minimum hold, \
                  or left to expire"

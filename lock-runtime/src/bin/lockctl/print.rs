@@ -18,6 +18,11 @@ pub(super) fn line(text: impl Display) -> Result<(), Failure> {
     }
 }
 
+/// Tells the operator something on stderr. A closed stderr must not change the outcome.
+pub(super) fn remark(text: impl Display) {
+    let _ = writeln!(io::stderr(), "lockctl: {}", escaped(&text.to_string()));
+}
+
 /// Prints that there is no such lock, and under which prefix, since a wrong one looks the same.
 /// With no prefix, scripts get the bare line.
 pub(super) fn nothing_found(text: impl Display, prefix: &str) -> Result<(), Failure> {
@@ -113,6 +118,10 @@ fn ttl(lock: &LockInfo) -> String {
 fn after_end(holder: &Holder) -> Option<&'static str> {
     let why = if holder.is_lingering() {
         "lingers"
+    } else if holder.is_finished() {
+        "finished"
+    } else if holder.is_detached() {
+        "detached"
     } else {
         "kept"
     };
@@ -154,6 +163,8 @@ fn holder_json(holder: &Holder) -> Value {
         "note": holder.note(),
         "ended": holder.has_ended(),
         "lingering": holder.is_lingering(),
+        "finished": holder.is_finished(),
+        "detached": holder.is_detached(),
         "since": holder.since().map(|since| humantime::format_rfc3339_millis(since).to_string()),
         "description": holder.to_string(),
     })

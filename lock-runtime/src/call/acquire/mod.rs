@@ -14,7 +14,7 @@ use super::{Hold, HoldView, Spec};
 use crate::engine::{Failure, Handle, Ticket};
 use crate::error::{LockError, LossReason};
 use crate::model::timing::OFFER_DOUBLINGS;
-use crate::model::{Access, Moment, StartedBody, Terms, order_keys};
+use crate::model::{Access, Moment, ResultText, StartedBody, Terms, order_keys};
 use crate::store::{Delay, Key, Lane, StoreError};
 
 /// By then an offer stands as long as it ever will, so a call whose wait is over gives up.
@@ -51,6 +51,29 @@ impl Caller {
     }
 }
 
+/// Why a call's body won't start.
+#[derive(Debug)]
+pub(crate) struct Refusal {
+    pub error: LockError,
+    /// It goes with `AlreadyDone`, and stays out of the error, which users log.
+    pub result: Option<ResultText>,
+}
+
+impl From<LockError> for Refusal {
+    fn from(error: LockError) -> Self {
+        Self {
+            error,
+            result: None,
+        }
+    }
+}
+
+impl From<Refusal> for LockError {
+    fn from(refusal: Refusal) -> Self {
+        refusal.error
+    }
+}
+
 /// One call on its way to its keys. Dropping it gives back all that it has or is about to get.
 struct Acquisition<'a> {
     manager: &'a Handle,
@@ -68,39 +91,42 @@ struct Acquisition<'a> {
     /// The most keys to ask for at once.
     most_at_once: usize,
     uses: PerKey<KeyUse>,
+    /// What the key had, if it was finished.
+    result: Option<ResultText>,
 }
 
 pub(crate) fn acquire(
     spec: &mut Spec,
     reentry: Reentry,
-) -> impl Future<Output = Result<Hold, LockError>> {
+) -> impl Future<Output = Result<Hold, Refusal>> {
     acquire_as(Caller::Async, spec, reentry)
 }
 
-pub(crate) fn acquire_blocking(spec: &mut Spec, reentry: Reentry) -> Result<Hold, LockError> {
+pub(crate) fn acquire_blocking(spec: &mut Spec, reentry: Reentry) -> Result<Hold, Refusal> {
     // An in-memory manager starts its thread only when a caller needs it.
     if let Some(manager) = &spec.manager
         && let Err(error) = manager.engine().ensure_watchdog_thread()
     {
         let cause = StoreError::transient(format!("can't start the watchdog thread: {error}"));
         let key = spec.keys.iter().min().map(String::as_str);
-        return Err(LockError::unavailable(key, cause));
+        return Err(LockError::unavailable(key, cause).into());
     }
     block_on(acquire_as(Caller::Blocking, spec, reentry))
 }
 
-async fn acquire_as(caller: Caller, spec: &mut Spec, reentry: Reentry) -> Result<Hold, LockError> {
+async fn acquire_as(caller: Caller, spec: &mut Spec, reentry: Reentry) -> Result<Hold, Refusal> {
     let valid_keys = order_keys(&mut spec.keys);
     let spec = &*spec;
     let first_key = spec.keys.first().filter(|_| valid_keys.is_ok());
     let Some(manager) = &spec.manager else {
         let key = first_key.cloned();
-        return Err(LockError::NoManager { key });
+        return Err(LockError::NoManager { key }.into());
     };
 
     let mut observation = Observation::waiting(spec.label, &spec.keys, manager.engine().clock);
     let terms = valid_keys
         .and_then(|()| manager.check_process())
+        .and_then(|()| spec.options.check_outliving(spec.keys.len()))
         .and_then(|()| manager.terms(&spec.options));
     // A blocking body may run other people's jobs on its thread, which look like nested calls.
     let is_blocking_body = caller == Caller::Blocking && reentry == Reentry::Allowed;
@@ -120,6 +146,7 @@ async fn acquire_as(caller: Caller, spec: &mut Spec, reentry: Reentry) -> Result
         had_grace: false,
         most_at_once: usize::MAX,
         uses: PerKey::with_capacity(spec.keys.len()),
+        result: None,
     };
 
     let now = match acquisition.take_all().await {
@@ -127,14 +154,22 @@ async fn acquire_as(caller: Caller, spec: &mut Spec, reentry: Reentry) -> Result
         Err(error) => {
             observation.not_acquired(&error);
             acquisition.roll_back(&error).await;
-            return Err(error);
+            let result = acquisition.result.take();
+            return Err(Refusal { error, result });
         }
     };
     let view = acquisition.view();
     observation.acquired(&spec.keys, view.first_token(), now);
     let body = StartedBody::new(spec.label.site, &spec.options, now);
     (view.tickets.iter()).for_each(|ticket| ticket.mark_used(body));
-    Ok(Hold::new(acquisition.uses, view, body, observation))
+    let awaits_release = !spec.options.leaves_early;
+    Ok(Hold::new(
+        acquisition.uses,
+        view,
+        body,
+        observation,
+        awaits_release,
+    ))
 }
 
 impl Acquisition<'_> {
@@ -242,6 +277,11 @@ impl Acquisition<'_> {
                 return Ok(());
             }
             Failure::Busy(holder) => LockError::Busy { key, holder },
+            Failure::Finished(holder, result) => {
+                self.result = Some(result);
+                LockError::AlreadyDone { key, holder }
+            }
+            Failure::Lapsed => LockError::Lapsed { key },
             Failure::Unavailable(cause) => self.manager.unavailable(Some(name), cause),
             Failure::ShutDown => LockError::ShutDown { key: Some(key) },
             Failure::PermitsDiffer(permits) => LockError::refused(

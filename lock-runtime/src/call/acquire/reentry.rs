@@ -15,11 +15,18 @@ use crate::store::Key;
 impl Acquisition<'_> {
     /// Looks at all the keys still to take, so that the call waits for none of them in vain.
     pub(super) fn check_reentry_is_not_barred(&self) -> Result<(), LockError> {
+        // A voucher waits for no one, and only the store can tell whether it is good.
+        if self.terms.resume.is_some() {
+            return Ok(());
+        }
         let to_take = &self.spec.keys[self.uses.len()..];
         let prefix_len = self.manager.prefix().len();
         let is_barred = |outer: &KeyUse| {
             let name = &outer.ticket.key[prefix_len..];
-            (self.reentry == Reentry::Barred || !self.is_reentrant || !outer.admits_nested)
+            (self.reentry == Reentry::Barred
+                || self.terms.remembers
+                || !self.is_reentrant
+                || !outer.admits_nested)
                 && to_take
                     .binary_search_by(|key| key.as_str().cmp(name))
                     .is_ok()
@@ -30,15 +37,21 @@ impl Acquisition<'_> {
             Reentry::Never | Reentry::Barred => Standing::Active,
         };
         chain::find(self.manager, is_barred).map_or(Ok(()), |outer| {
+            let key = &outer.ticket.key[prefix_len..];
+            if self.terms.remembers {
+                let reason = "this call would store its result on a key that its call chain holds; \
+                              give it a key of its own";
+                return Err(LockError::refused(Some(key), reason));
+            }
             Err(LockError::Busy {
-                key: outer.ticket.key[prefix_len..].to_owned(),
+                key: key.to_owned(),
                 holder: self.manager.engine().holder_of(&outer.ticket, standing),
             })
         })
     }
 
     pub(super) fn outer_use(&self, key: &Key) -> Option<Arc<KeyUse>> {
-        if self.reentry != Reentry::Allowed || !self.is_reentrant {
+        if self.reentry != Reentry::Allowed || !self.is_reentrant || self.terms.resume.is_some() {
             return None;
         }
         let outer = chain::find(self.manager, |outer| outer.ticket.key == *key);

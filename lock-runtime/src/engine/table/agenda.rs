@@ -1,15 +1,15 @@
 //! A key's grants or releases, by owner, each with the time at which it next needs attention.
 
-use std::collections::VecDeque;
+use smallvec::SmallVec;
 
 use crate::model::Moment;
 use crate::store::Owner;
 
-/// An event on one item costs the same however many there are, as a key may have thousands of
+/// An event on one item costs about the same however many there are, as a key may have thousands of
 /// permits in use. Only when one is due are the times of all read.
 pub(super) struct Agenda<T> {
-    /// Sorted by owner.
-    items: VecDeque<(Owner, Moment, Box<T>)>,
+    /// Sorted by owner. Most keys only ever have one.
+    items: SmallVec<[(Owner, Moment, Box<T>); 1]>,
     /// No item is due before this.
     earliest: Option<Moment>,
 }
@@ -17,7 +17,7 @@ pub(super) struct Agenda<T> {
 impl<T> Default for Agenda<T> {
     fn default() -> Self {
         Self {
-            items: VecDeque::new(),
+            items: SmallVec::new(),
             earliest: None,
         }
     }
@@ -29,10 +29,6 @@ impl<T> Agenda<T> {
     }
 
     pub fn insert(&mut self, owner: Owner, item: T, due: Moment) {
-        if self.items.is_empty() {
-            // Most keys only ever have one.
-            self.items.reserve_exact(1);
-        }
         let index = self.items.partition_point(|item| item.0 < owner);
         self.items.insert(index, (owner, due, Box::new(item)));
         self.note(due);
@@ -48,7 +44,7 @@ impl<T> Agenda<T> {
     }
 
     pub fn remove(&mut self, owner: Owner) -> Option<Box<T>> {
-        let (.., item) = self.items.remove(self.position(owner)?)?;
+        let (.., item) = self.items.remove(self.position(owner)?);
         if self.items.is_empty() {
             *self = Self::default();
         }
@@ -65,6 +61,10 @@ impl<T> Agenda<T> {
     /// Oldest first.
     pub fn owners(&self) -> impl DoubleEndedIterator<Item = Owner> {
         self.items.iter().map(|item| item.0)
+    }
+
+    pub fn items(&self) -> impl Iterator<Item = &T> {
+        self.items.iter().map(|item| &*item.2)
     }
 
     pub fn next_due(&self) -> Option<Moment> {

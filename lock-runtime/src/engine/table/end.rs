@@ -64,6 +64,11 @@ impl HoldEnd {
         counts
     }
 
+    /// `max_hold` bounds a body, and not the storing of its result. A shutdown's limit must be set again.
+    pub fn lift_limit(&self) {
+        self.0.lock().limit = None;
+    }
+
     pub fn limit(&self, at: Moment, reason: LossReason) {
         let mut state = self.0.lock();
         if state.limit.is_none_or(|limit| at < limit) {

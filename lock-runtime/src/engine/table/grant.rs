@@ -5,7 +5,8 @@
 //!    └────────the hold ends──────────────┴──▶ Lost ──WIND_DOWN──▶ no seats left
 //! ```
 //!
-//! Each caller has a seat. A grant with no seats left is released, at whatever stage.
+//! Each caller has a seat. A grant with no seats left is released, at whatever stage, unless its last
+//! caller has left a legacy. It then lasts until that is settled.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,11 +15,12 @@ use smallvec::SmallVec;
 
 use super::lease::Lease;
 use super::queue::Queue;
+use super::settlement::Settlement;
 use super::ticket::{Seat, Ticket};
 use super::{Step, Trouble};
 use crate::error::LossReason;
 use crate::model::timing::{OFFER_DOUBLINGS, OFFER_TIME, TURN_BODIES, TURN_TIME, WIND_DOWN};
-use crate::model::{Holder, Moment, Standing, Terms};
+use crate::model::{Holder, Moment, Standing, Terms, VoucherId};
 use crate::store::{Claim, Keep, Op, StoreError};
 
 pub(super) struct Grant {
@@ -35,6 +37,9 @@ pub(super) struct Grant {
     pub keep: Keep,
     /// How long the store keeps the key if it is never released, at least.
     pub first_ttl: Duration,
+    /// The voucher that won it, until a body has started.
+    pub unused_voucher: Option<Arc<VoucherId>>,
+    pub settlement: Option<Box<Settlement>>,
     renewals_failing: bool,
 }
 
@@ -57,17 +62,19 @@ impl Grant {
             stage: Stage::InUse,
             keep: Keep::default(),
             first_ttl: terms.first_ttl(),
+            unused_voucher: terms.resume.clone(),
+            settlement: None,
             renewals_failing: false,
         }
     }
 
     pub fn offer(&mut self, ticket: Arc<Ticket>, step: &mut Step<'_>) {
-        if ticket.site != self.claim.site {
-            // The store names another function as the holder. An early renewal corrects that.
-            self.claim.site = ticket.site;
-            self.lease.renew_by(step.now + OFFER_TIME);
-        }
         let until = step.now + OFFER_TIME * (1 << ticket.missed_offers.min(OFFER_DOUBLINGS));
+        if ticket.site != self.claim.site || self.unused_voucher.is_some() {
+            // The store names another function, or the detacher. An early renewal corrects that.
+            self.claim.site = ticket.site;
+            self.lease.renew_by(until);
+        }
         self.stage = match self.stage {
             Stage::Offered { until: other } if !self.seats.is_empty() => Stage::Offered {
                 until: until.max(other),
@@ -91,6 +98,7 @@ impl Grant {
         };
         self.seats.remove(seat);
         if let Some(body) = ticket.body() {
+            self.unused_voucher = None;
             // A lost body must linger. Its caller can't say so if it isn't polled, or its code runs on.
             if self.lease.end.loss(step.now).is_some() {
                 ticket.cut(body, false, &step.common.body_times, step.now);
@@ -100,6 +108,22 @@ impl Grant {
             keep.linger = keep.linger.max(aftermath.linger_left(step.now));
             keep.rest_of_lease |= aftermath.rest_of_lease;
         }
+        true
+    }
+
+    /// Begins to store the legacy of `leaver`. False if it has none, or the hold has ended.
+    pub fn settle_for(&mut self, leaver: &Arc<Ticket>, step: &Step<'_>) -> bool {
+        let end = &self.lease.end;
+        // The loss must be one that the caller will hear of, or it would count on its legacy.
+        let is_lost = || leaver.loss(|| step.now).is_some();
+        let Some(legacy) = leaver.take_legacy().filter(|_| !is_lost()) else {
+            return false;
+        };
+        end.lift_limit();
+        if let Some(at) = step.common.grace_ends {
+            end.limit(at, LossReason::ShutDown);
+        }
+        self.settlement = Some(Settlement::new(legacy, leaver.clone(), step.now));
         true
     }
 
@@ -135,6 +159,18 @@ impl Grant {
 
     /// Does what is due, and says when to look again.
     pub fn advance(&mut self, step: &mut Step<'_>) -> Moment {
+        if let Some(settlement) = &mut self.settlement {
+            // Renewals may go through while a result is refused, and must not go on for ever.
+            let latest = settlement.began + settlement.legacy.time + self.first_ttl;
+            let is_held =
+                self.lease.end.loss(step.now).is_none() && self.lease.end.deadline() <= latest;
+            let due = settlement.advance(&self.claim, self.token, is_held, step);
+            return if is_held {
+                due.min(self.keep_alive(step))
+            } else {
+                due
+            };
+        }
         if !self.is_lost()
             && let Some(reason) = self.lease.end.loss(step.now)
         {
@@ -152,8 +188,16 @@ impl Grant {
             }
             Stage::Offered { .. } | Stage::InUse | Stage::Lost { .. } => {}
         }
-        if !self.is_lost()
-            && !self.is_vacant()
+        match self.stage {
+            Stage::Offered { until } => until.min(self.keep_alive(step)),
+            Stage::InUse => self.keep_alive(step),
+            Stage::Lost { free_at } => free_at,
+        }
+    }
+
+    /// Renews the lease if that is due, and says when it next needs attention.
+    fn keep_alive(&mut self, step: &mut Step<'_>) -> Moment {
+        if !self.is_vacant()
             && let Some(patience) = self.lease.start_renewal(step.now)
         {
             let op = Op::Renew {
@@ -163,14 +207,8 @@ impl Grant {
             };
             step.send(op, patience);
         }
-
         let end = self.lease.end.at();
-        let lease = self.lease.renew_at().map_or(end, |at| at.min(end));
-        match self.stage {
-            Stage::Offered { until } => until.min(lease),
-            Stage::InUse => lease,
-            Stage::Lost { free_at } => free_at,
-        }
+        self.lease.renew_at().map_or(end, |at| at.min(end))
     }
 
     fn announce_loss(&mut self, reason: LossReason, step: &mut Step<'_>) {
@@ -197,7 +235,7 @@ impl Grant {
     }
 
     pub fn is_vacant(&self) -> bool {
-        self.seats.is_empty()
+        self.seats.is_empty() && (self.settlement.as_ref()).is_none_or(|it| it.outcome.is_some())
     }
 
     pub fn is_lost(&self) -> bool {

@@ -11,16 +11,20 @@ mod end;
 mod grant;
 mod key;
 mod lease;
+mod look;
 mod owners;
 mod queue;
 mod release;
+mod resumption;
 mod retry;
+mod settlement;
 mod spares;
 mod step;
 #[cfg(test)]
 mod tests;
 pub(super) mod ticket;
 mod waiter;
+mod watch;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -28,9 +32,10 @@ use std::time::Duration;
 
 use self::budget::Budget;
 pub(crate) use self::key::KeyState;
+pub(crate) use self::look::Looks;
 pub(crate) use self::owners::Owners;
 use self::step::Common;
-pub(crate) use self::step::{Effects, Step, Trouble};
+pub(crate) use self::step::{Effects, HoldsBack, Step, Trouble};
 use crate::model::{BodyTimes, Moment};
 use crate::store::{Identity, Key};
 
@@ -51,7 +56,13 @@ struct TimedKey {
 }
 
 impl Table {
-    pub fn new(identity: Identity, request_timeout: Duration, owners: Owners, now: Moment) -> Self {
+    pub fn new(
+        identity: Identity,
+        request_timeout: Duration,
+        owners: Owners,
+        holds_back: HoldsBack,
+        now: Moment,
+    ) -> Self {
         Self {
             keys: HashMap::new(),
             timers: BTreeMap::new(),
@@ -62,7 +73,9 @@ impl Table {
                 epoch: now,
                 heartbeats: Budget::new(now),
                 releases: Budget::new(now),
+                holds_back,
                 owners,
+                grants: 0,
                 body_times: Arc::default(),
                 grace_ends: None,
             },
@@ -140,6 +153,10 @@ impl Table {
     /// The keys in use, in an order that does not depend on hashing.
     pub fn keys(&self) -> Vec<Key> {
         self.timers.values().cloned().collect()
+    }
+
+    pub fn holds_locks(&self) -> bool {
+        self.common.grants > 0
     }
 
     pub fn is_empty(&self) -> bool {

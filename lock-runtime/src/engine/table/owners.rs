@@ -1,10 +1,10 @@
 //! The numbers that name this manager's tries for locks.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use crate::model::Moment;
-use crate::store::Owner;
+use crate::store::{Owner, StoreError};
 
 /// How many past waiters are remembered. It must cover the notices that are still on their way.
 const REMEMBERED: usize = 1024;
@@ -20,6 +20,9 @@ pub(crate) struct Owners {
     drawn_at: Option<Moment>,
     random: fn() -> u64,
     past_waiters: VecDeque<Owner>,
+    /// The acquires that have timed out and may run yet, and when each was sent. They are kept until
+    /// their owner's release has ended.
+    pub(super) strays: BTreeMap<Owner, Vec<(Moment, StoreError)>>,
 }
 
 impl Owners {
@@ -34,6 +37,7 @@ impl Owners {
             drawn_at: None,
             random,
             past_waiters: VecDeque::new(),
+            strays: BTreeMap::new(),
         }
     }
 
@@ -77,6 +81,7 @@ mod tests {
         let [one, other] = [(); 2].map(|()| {
             let mut copy = Owners {
                 past_waiters: VecDeque::new(),
+                strays: BTreeMap::new(),
                 ..original
             };
             let times = (100..1100).map(|micros| start + Duration::from_micros(micros));

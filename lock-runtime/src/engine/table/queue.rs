@@ -3,31 +3,85 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use either::Either;
+
 use super::ticket::Ticket;
 use crate::model::timing::NEWEST_FIRST;
 use crate::model::{Moment, Terms};
 
 #[derive(Default)]
 pub(super) struct Queue {
+    callers: Callers,
+    newest_first_until: Option<Moment>,
+}
+
+/// Most keys have one caller at most, which needs no allocation.
+#[derive(Default)]
+enum Callers {
+    #[default]
+    None,
+    One(Arc<Ticket>),
+    /// Never empty.
+    Many(Box<Sorted>),
+}
+
+#[derive(Default)]
+struct Sorted {
     by_arrival: BTreeMap<u64, Arc<Ticket>>,
     by_deadline: BTreeSet<(Moment, u64)>,
-    newest_first_until: Option<Moment>,
+}
+
+impl Sorted {
+    fn push(&mut self, ticket: Arc<Ticket>) {
+        self.by_deadline.insert((ticket.wait_until, ticket.id));
+        self.by_arrival.insert(ticket.id, ticket);
+    }
 }
 
 impl Queue {
     pub fn push(&mut self, ticket: Arc<Ticket>) {
-        self.by_deadline.insert((ticket.wait_until, ticket.id));
-        self.by_arrival.insert(ticket.id, ticket);
+        match &mut self.callers {
+            Callers::None => self.callers = Callers::One(ticket),
+            Callers::One(first) => {
+                let mut many = Box::<Sorted>::default();
+                many.push(first.clone());
+                many.push(ticket);
+                self.callers = Callers::Many(many);
+            }
+            Callers::Many(many) => many.push(ticket),
+        }
     }
 
     pub fn remove(&mut self, id: u64) -> Option<Arc<Ticket>> {
-        let ticket = self.by_arrival.remove(&id)?;
-        self.by_deadline.remove(&(ticket.wait_until, id));
-        if self.by_arrival.is_empty() {
-            // This also frees the maps' memory, which a held key would otherwise keep.
+        let (ticket, was_last) = match &mut self.callers {
+            Callers::One(only) if only.id == id => (only.clone(), true),
+            Callers::None | Callers::One(_) => return None,
+            Callers::Many(many) => {
+                let ticket = many.by_arrival.remove(&id)?;
+                many.by_deadline.remove(&(ticket.wait_until, id));
+                (ticket, many.by_arrival.is_empty())
+            }
+        };
+        if was_last {
             *self = Self::default();
         }
         Some(ticket)
+    }
+
+    fn by_arrival(&self) -> impl DoubleEndedIterator<Item = &Arc<Ticket>> {
+        match &self.callers {
+            Callers::None => Either::Left(None.into_iter()),
+            Callers::One(only) => Either::Left(Some(only).into_iter()),
+            Callers::Many(many) => Either::Right(many.by_arrival.values()),
+        }
+    }
+
+    fn by_deadline(&self) -> impl DoubleEndedIterator<Item = (Moment, u64)> {
+        match &self.callers {
+            Callers::None => Either::Left(None.into_iter()),
+            Callers::One(only) => Either::Left(Some((only.wait_until, only.id)).into_iter()),
+            Callers::Many(many) => Either::Right(many.by_deadline.iter().copied()),
+        }
     }
 
     /// In a backlog the oldest caller is the next to hang up, and would make the key linger again.
@@ -44,13 +98,17 @@ impl Queue {
     }
 
     pub fn len(&self) -> usize {
-        self.by_arrival.len()
+        match &self.callers {
+            Callers::None => 0,
+            Callers::One(_) => 1,
+            Callers::Many(many) => many.by_arrival.len(),
+        }
     }
 
     pub fn head(&self) -> Option<&Arc<Ticket>> {
         match self.newest_first_until {
-            Some(_) => self.by_arrival.values().next_back(),
-            None => self.by_arrival.values().next(),
+            Some(_) => self.by_arrival().next_back(),
+            None => self.by_arrival().next(),
         }
     }
 
@@ -66,19 +124,29 @@ impl Queue {
         if self.newest_first_until.is_none() {
             return self.pop_if(is_wanted);
         }
-        self.remove(self.by_arrival.values().rfind(|it| is_wanted(it))?.id)
+        let id = self.by_arrival().rfind(|it| is_wanted(it))?.id;
+        self.remove(id)
+    }
+
+    pub fn take_all(&mut self, wanted: impl Fn(&Ticket) -> bool) -> Vec<Arc<Ticket>> {
+        let taken = Vec::from_iter(self.by_arrival().filter(|it| wanted(it)).cloned());
+        taken.iter().for_each(|ticket| drop(self.remove(ticket.id)));
+        taken
     }
 
     pub fn first_deadline(&self) -> Option<Moment> {
-        self.by_deadline.first().map(|(deadline, _)| *deadline)
+        self.by_deadline().next().map(|(deadline, _)| deadline)
     }
 
     pub fn pop_first_deadline(&mut self) -> Option<Arc<Ticket>> {
-        self.remove(self.by_deadline.first()?.1)
+        let (_, id) = self.by_deadline().next()?;
+        self.remove(id)
     }
 
     /// Whether anyone would go on waiting if the lock were busy now.
     pub fn has_time_to_wait(&self, now: Moment) -> bool {
-        self.by_deadline.last().is_some_and(|last| last.0 > now)
+        self.by_deadline()
+            .next_back()
+            .is_some_and(|last| last.0 > now)
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::model::Moment;
-use crate::model::timing::{HEARTBEAT, REQUESTS_PER_SECOND};
+use crate::model::timing::{FAR_HEARTBEAT, HEARTBEAT, REQUESTS_PER_SECOND};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -34,6 +34,13 @@ impl RetrySchedule {
         self.recent.rotate_left(1);
         self.recent[REQUESTS_PER_SECOND - 1] = Some(now);
         self.due = now + HEARTBEAT;
+    }
+
+    /// Puts off the heartbeat that follows the request of `sent`, unless something sooner is planned.
+    pub fn slow_down(&mut self, sent: Moment) {
+        if self.due == sent + HEARTBEAT {
+            self.due = sent + FAR_HEARTBEAT;
+        }
     }
 
     /// Asks by `at` if the rate limit allows, since the lock may be free then.

@@ -40,6 +40,7 @@ impl Spares {
                 claim: head.claim(owner),
                 ttl: head.terms.first_ttl(),
                 line: None,
+                remembers: false,
             };
             step.send(op, HEARTBEAT);
         }

@@ -17,7 +17,9 @@ use tokio::sync::Notify;
 
 use super::end::HoldEnd;
 use crate::error::LossReason;
-use crate::model::{Aftermath, BodyTimes, Holder, Moment, Site, StartedBody, Terms};
+use crate::model::{
+    Aftermath, BodyTimes, Holder, Legacy, Moment, ResultText, Site, StartedBody, Terms,
+};
 use crate::store::{Claim, Key, Owner, StoreError};
 
 #[derive(Debug)]
@@ -46,6 +48,8 @@ struct State {
     /// The body of the call that took the key, and not of any that is nested in it.
     body: Option<StartedBody>,
     aftermath: Aftermath,
+    /// What to leave on the key in place of a release.
+    legacy: Option<Box<Legacy>>,
 }
 
 #[derive(Debug)]
@@ -76,6 +80,9 @@ pub(super) enum Left {
 #[derive(Debug, Clone)]
 pub(crate) enum Failure {
     Busy(Holder),
+    /// Only for a caller that would take a result.
+    Finished(Holder, ResultText),
+    Lapsed,
     Unavailable(StoreError),
     PermitsDiffer(u32),
     ShutDown,
@@ -99,6 +106,7 @@ impl Ticket {
                 token: 0,
                 body: None,
                 aftermath: Aftermath::default(),
+                legacy: None,
             }),
             changed: Notify::new(),
         }
@@ -168,6 +176,18 @@ impl Ticket {
         if !matches!(loss, Some(LossReason::LeaseEnded | LossReason::Removed)) {
             let aftermath = times.cut(body, self.terms.lease, is_nested, now);
             self.state.lock().aftermath.add(aftermath);
+        }
+    }
+
+    pub fn bequeath(&self, legacy: Legacy) {
+        self.state.lock().legacy = Some(Box::new(legacy));
+    }
+
+    /// Why the key was not detached, once it is [`released`](Self::released).
+    pub fn detach_fault(&self) -> Option<StoreError> {
+        match &self.state.lock().phase {
+            Phase::Failed(Failure::Unavailable(fault)) => Some(fault.clone()),
+            _ => None,
         }
     }
 
@@ -247,6 +267,15 @@ impl Ticket {
         let mut state = self.state.lock();
         debug_assert!(matches!(state.phase, Phase::Queued));
         state.phase = Phase::Failed(failure);
+    }
+
+    pub(super) fn take_legacy(&self) -> Option<Legacy> {
+        self.state.lock().legacy.take().map(|legacy| *legacy)
+    }
+
+    /// Ends a release in place of [`close`](Self::close).
+    pub(super) fn fail_to_detach(&self, fault: StoreError) {
+        self.state.lock().phase = Phase::Failed(Failure::Unavailable(fault));
     }
 
     pub(super) fn body(&self) -> Option<StartedBody> {

@@ -16,9 +16,13 @@ use smallvec::SmallVec;
 
 use super::Step;
 use super::budget::Slot;
+use super::queue::Queue;
 use super::retry::RetrySchedule;
 use super::ticket::{Failure, Ticket};
-use crate::model::timing::{HEARTBEAT, LAST_TRY_BEFORE, RETRY_AFTER_FAULT};
+use crate::model::timing::{
+    FAILURE_SLACK, FAR_HEARTBEAT, HEARTBEAT, LAST_TRY_BEFORE, NO_HURRY, REST_AFTER_SETBACKS,
+    RETRY_AFTER_FAULT, TIME_AFTER_REST, WAITER_LIFE,
+};
 use crate::model::{Access, Holder, Mode, Moment, Terms};
 use crate::store::{
     Blocked, Claim, Delay, HandOver, InLine, Op, Owner, Place, RequestNumber, StoreError,
@@ -30,8 +34,20 @@ pub(super) struct Waiter {
     pub place: Place,
     retry: RetrySchedule,
     slot: Slot,
+    /// Set while the store holds its next request back.
+    pub held_until: Option<Moment>,
+    /// How many requests in a row have timed out, or were answered late while it was far back.
+    setbacks: u32,
+    rests_until: Option<Moment>,
     /// The next request skips the manager's budget: it is the first, or the lock is ours to take.
     is_urgent: bool,
+    /// The store said that it is far back, so its next request asks for a long life.
+    is_far: bool,
+    /// Its last answer or fault came late. A short life could lapse between two requests, and in a
+    /// line that lapses no one is far back, which keeps the store slow.
+    is_delayed: bool,
+    /// How long its latest request is awaited before it is repeated.
+    patience: Duration,
     /// The number of the latest request.
     requests: RequestNumber,
     /// The requests that a hand-over may still name, and when each was sent.
@@ -55,7 +71,13 @@ impl Waiter {
             place,
             retry: RetrySchedule::starting(due),
             slot: Slot::default(),
+            held_until: None,
+            setbacks: 0,
+            rests_until: None,
             is_urgent: true,
+            is_far: false,
+            is_delayed: false,
+            patience: HEARTBEAT,
             requests: 0,
             send_times: SmallVec::new(),
             asking_since: None,
@@ -68,19 +90,47 @@ impl Waiter {
 
     /// When to ask again.
     pub fn due(&self) -> Moment {
-        self.slot.not_before(self.wants_to_ask_at())
+        self.slot.not_before(self.may_ask_at())
+    }
+
+    fn may_ask_at(&self) -> Moment {
+        // An owner that may have won is given back, whatever the store holds back.
+        let held_until = (self.held_until.max(self.rests_until))
+            .map(|until| self.give_back_at.map_or(until, |at| at.min(until)));
+        let wanted = self.wants_to_ask_at();
+        held_until.map_or(wanted, |until| until.max(wanted))
     }
 
     fn wants_to_ask_at(&self) -> Moment {
         // A store that is slow gets fewer requests, not more.
-        let patience = HEARTBEAT * (1 + u32::from(self.give_back_at.is_some()));
+        let patience = self
+            .patience
+            .max(HEARTBEAT * (1 + u32::from(self.give_back_at.is_some())));
         self.asking_since
             .map_or(self.retry.due(), |sent| sent + patience)
     }
 
+    /// Ends a rest that a caller has no time for. What the store said before it may be long out of date.
+    pub fn wake_for(&mut self, wait_ends: Moment, now: Moment) {
+        if (self.rests_until).is_some_and(|rest| now < rest && wait_ends < rest + TIME_AFTER_REST) {
+            self.called_in(now);
+        }
+    }
+
+    /// Suits its patience to the first caller whose wait will end.
+    pub fn pace_for(&mut self, queue: &Queue, step: &Step<'_>) {
+        self.patience = match queue.first_deadline() {
+            Some(at) if at > step.now + NO_HURRY => {
+                (step.common.request_timeout + FAILURE_SLACK).clamp(HEARTBEAT, FAR_HEARTBEAT)
+            }
+            Some(_) => HEARTBEAT,
+            None => self.patience,
+        };
+    }
+
     /// Whether a request is due, and the manager's budget has room for it.
-    pub fn may_ask(&mut self, step: &mut Step<'_>) -> bool {
-        self.wants_to_ask_at() <= step.now
+    pub fn is_due(&mut self, step: &mut Step<'_>) -> bool {
+        self.may_ask_at() <= step.now
             && (self.is_urgent || self.slot.take(&mut step.common.heartbeats, step.now))
     }
 
@@ -119,32 +169,50 @@ impl Waiter {
         }
     }
 
-    pub fn ask(&mut self, joins_line: bool, step: &mut Step<'_>) {
-        if let Some(unanswered) = self.asking_since.replace(step.now) {
+    /// Sends a request for the callers in `queue`, unless the store holds it back.
+    pub fn ask(&mut self, queue: &Queue, step: &mut Step<'_>) {
+        if let Some(unanswered) = self.asking_since {
             self.may_have_won(unanswered, step);
         }
+        self.held_until = step.held_back(self.asking_since, self.requests == 1);
+        if self.held_until.is_some() {
+            return self.forget_refusal();
+        }
+        self.asking_since = Some(step.now);
+        let joins_line = queue.has_time_to_wait(step.now);
         self.may_be_stored |= joins_line;
         self.is_urgent = false;
         self.requests = self.requests.saturating_add(1);
         self.retry.sent(step.now);
 
         let (place, request, lease) = (self.place, self.requests, self.terms.lease);
-        let takes_hand_over = self.terms.takes_hand_over() && request < RequestNumber::MAX;
+        let is_far = self.is_far || self.is_delayed;
+        let takes_hand_over =
+            self.terms.takes_hand_over() && !is_far && request < RequestNumber::MAX;
         let hand_over = takes_hand_over.then_some(HandOver { request, lease });
         self.send_times.retain(|it| step.now < it.1 + lease / 3);
         self.send_times.push((request, step.now));
         let op = Op::Acquire {
             claim: self.claim.clone(),
             ttl: self.terms.first_ttl(),
-            line: joins_line.then_some(InLine { place, hand_over }),
+            line: joins_line.then_some(InLine {
+                place,
+                hand_over,
+                is_far,
+            }),
+            remembers: self.terms.remembers,
         };
-        step.send(op, HEARTBEAT);
+        step.send(op, self.patience);
     }
 
     fn may_have_won(&mut self, sent: Moment, step: &Step<'_>) {
         self.may_be_stored = true;
         self.give_back_at
-            .get_or_insert(sent + step.common.request_timeout);
+            .get_or_insert(Self::overdue_at(sent, step));
+    }
+
+    fn overdue_at(sent: Moment, step: &Step<'_>) -> Moment {
+        sent + step.common.request_timeout + FAILURE_SLACK
     }
 
     /// Once a usable answer is overdue, switches to a new owner, and returns the old one to release.
@@ -153,8 +221,7 @@ impl Waiter {
         self.requests = 0;
         self.send_times.clear();
         (self.asking_since, self.may_be_stored) = (None, false);
-        // Forget the last "busy": if the store stays silent, callers must hear `Unavailable`.
-        self.obstacle.take_if(|old| matches!(old, Failure::Busy(_)));
+        self.forget_refusal();
         self.retry.sent(step.now);
         Some(std::mem::replace(&mut self.claim.owner, step.new_owner()))
     }
@@ -166,25 +233,47 @@ impl Waiter {
         (now < sent + self.terms.lease / 3).then_some(sent)
     }
 
+    /// The request that was `sent` has been refused, or has failed.
+    fn note_outcome(&mut self, sent: Moment, now: Moment) {
+        self.is_delayed = now > sent + (WAITER_LIFE - HEARTBEAT);
+        self.held_until = None;
+    }
+
+    /// While the store is not answering, callers must hear `Unavailable`, and not its last "busy".
+    fn forget_refusal(&mut self) {
+        self.obstacle.take_if(|old| matches!(old, Failure::Busy(_)));
+    }
+
     /// Takes in the refusal of the request that was sent at `sent`.
     pub fn blocked(
         &mut self,
         blocked: Blocked,
         sent: Moment,
-        joined_line: bool,
+        line: Option<InLine>,
         step: &mut Step<'_>,
     ) {
+        // A finished key has no line to join, so a replay needs no release.
+        self.may_be_stored &= !(self.is_fresh() && blocked.result.is_some());
         (self.asking_since, self.give_back_at) = (None, None);
         self.send_times.retain(|it| it.1 >= sent);
-        if joined_line {
+        self.is_far = blocked.is_far && !self.is_urgent;
+        self.note_outcome(sent, step.now);
+        match self.is_far && self.is_delayed {
+            true => self.rest_after_setback(step.now),
+            false => (self.setbacks, self.rests_until) = (0, None),
+        }
+        if let Some(line) = line {
             self.place = blocked.place;
+            if line.is_far && (self.is_far || self.is_delayed && !self.is_urgent) {
+                self.retry.slow_down(sent);
+            }
             self.follow_foreign(blocked.holder.is_foreign(), step);
         } else {
             // That request didn't join the line. Join now, for the callers that arrived since.
             self.retry.ask_by(step.now);
         }
         // The store sends no notice when an entry expires, so ask again just after that.
-        if let Some(expires_in) = blocked.expires_in.filter(|time| *time < HEARTBEAT) {
+        if let Some(expires_in) = blocked.expires_in {
             self.retry
                 .ask_by(step.now + expires_in + Duration::from_millis(1));
         }
@@ -194,15 +283,38 @@ impl Waiter {
 
     /// Takes in the failure of the request that was sent at `sent`.
     pub fn failed(&mut self, fault: StoreError, sent: Moment, step: &Step<'_>) {
+        self.note_outcome(sent, step.now);
+        let later_request = self.asking_since.filter(|latest| *latest > sent);
         if fault.may_have_run() {
             self.may_have_won(sent, step);
+        } else if self.give_back_at == Some(Self::overdue_at(sent, step)) {
+            self.give_back_at = later_request.map(|sent| Self::overdue_at(sent, step));
         }
-        self.obstacle = Some(Failure::Unavailable(fault));
-        // A later request that is still on its way is the retry.
-        if self.asking_since.is_none_or(|latest| latest <= sent) {
+        if fault.may_run_yet() {
+            // Its request timeout is over, so the owner is released now.
+            (self.asking_since, self.give_back_at) = (None, Some(step.now));
+            self.retry.override_due(step.now);
+            self.rest_after_setback(step.now);
+        } else if later_request.is_none() {
             self.asking_since = None;
             self.retry.ask_by(step.now + RETRY_AFTER_FAULT);
         }
+        self.obstacle = Some(Failure::Unavailable(fault));
+    }
+
+    /// A timeout costs the store a release and a new entry, and no one enters while answers are late.
+    /// So a crowd spreads out further each time, or the store would never catch up. An entry that
+    /// expires meanwhile gets its place back with the next request.
+    fn rest_after_setback(&mut self, now: Moment) {
+        // The first may have met a dead connection.
+        if let Some(doublings) = self.setbacks.checked_sub(1) {
+            let [first, longest] = REST_AFTER_SETBACKS;
+            let most = longest.min(first * (1 << doublings.min(10)));
+            // Owners are random.
+            let thousandths = 500 + (self.claim.owner.0 % 500) as u32;
+            self.rests_until = Some(now + most * thousandths / 1000);
+        }
+        self.setbacks = self.setbacks.saturating_add(1);
     }
 
     /// The lock was granted, but too late to be of use.
@@ -222,7 +334,15 @@ impl Waiter {
     /// Asks at `at` whatever the rate limits, since the lock is ours to take then.
     pub fn called_in(&mut self, at: Moment) {
         (self.obstacle, self.slot, self.is_urgent) = (None, Slot::default(), true);
+        (self.is_far, self.rests_until) = (false, None);
         self.retry.override_due(at);
+    }
+
+    /// Asks again at `at` if the last refusal, or one that is on its way, may be out of date.
+    pub fn doubt_refusal(&mut self, at: Moment) {
+        if self.is_blocked() || self.asking_since.is_some() {
+            self.called_in(at);
+        }
     }
 
     /// Asks by `at` if the rate limits allow, since the lock may be free then.

@@ -1,4 +1,4 @@
-//! Judges the data: bodies with default options read a count and write it back, plus one.
+//! Judges the data: bodies with default options, or `await_release = false`, read a count and write it back, plus one.
 //!
 //! A write lands after a delay, whatever has become of its caller. The faults stay within the
 //! bounds of the promise in docs/guarantees.md, so no update may be lost.
@@ -42,6 +42,8 @@ fn no_update_is_lost() {
         "orphaned writes",
         "stalled writes",
         "hand-overs",
+        "requests from far back",
+        "long lives in rows",
         "forgotten holds",
     ];
     assert_met(&tally, &wanted);
@@ -52,6 +54,7 @@ fn no_update_is_lost() {
 struct Workload {
     lease: Duration,
     keys: &'static [&'static str],
+    awaits_release: bool,
     /// One in this many callers hangs up after a short while.
     impatience: u32,
     /// The least and the most milliseconds that a write takes.
@@ -74,13 +77,16 @@ async fn simulate(seed: u64, tally: &Tally) -> u64 {
     let workload = Workload {
         lease,
         keys: &KEYS[..pick(&mut random, &[1, 1, 3])],
+        awaits_release: random.u8(..3) > 0,
         impatience: pick(&mut random, &[2, 20, u32::MAX]),
         write_time: match writes_slowly {
             true => [1500, 3000],
             false => [1, pick(&mut random, &[40, 200, 900])],
         },
     };
-    let hosts = random.usize(2..5);
+    // In a crowd, those far back ask seldom.
+    let is_crowd = seed % 12 == 1 || seed % 12 == 2;
+    let hosts = if is_crowd { 22 } else { random.usize(2..5) };
     let faults = Arc::new(Faults::draw(&mut random, hosts, lease, !writes_slowly));
     let server = Server::new(seed, tally);
     tokio::spawn(faults.clone().replace_servers(server.clone()));
@@ -90,7 +96,7 @@ async fn simulate(seed: u64, tally: &Tally) -> u64 {
     for number in 0..hosts {
         let host = Host::new(number, faults.clone(), &mut random, tally.clone());
         let locks = server.manager(host.clone());
-        for _ in 0..random.usize(1..6) {
+        for _ in 0..if is_crowd { 1 } else { random.usize(1..6) } {
             let caller = Caller {
                 locks: locks.clone(),
                 host: host.clone(),
@@ -169,6 +175,7 @@ impl Caller {
             });
             write.await.unwrap();
         };
+        let lock = lock.await_release(self.workload.awaits_release);
         lock.wait(ms(5000)).run(body).await
     }
 }

@@ -5,9 +5,13 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
+/// The first and the longest pause for a server that is silent. It may be overloaded, and in the end
+/// a process must cost it no more than one that waits far back in a line.
+const IN_SILENCE: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(5)];
 
 /// The pause from one try's start to the next doubles until a try succeeds.
 pub(crate) struct Backoff {
+    first: Duration,
     longest: Duration,
     last_start: Option<Instant>,
     /// Since the last success.
@@ -17,20 +21,35 @@ pub(crate) struct Backoff {
 impl Backoff {
     pub fn up_to(longest: Duration) -> Self {
         Self {
+            first: FIRST_PAUSE,
             longest,
             last_start: None,
             tries: 0,
         }
     }
 
+    pub fn for_silence() -> Self {
+        let [first, longest] = IN_SILENCE;
+        Self {
+            first,
+            ..Self::up_to(longest)
+        }
+    }
+
     /// Counts a try, and says when it may start.
     pub fn next_start(&mut self) -> Instant {
-        let pause = FIRST_PAUSE * (1 << self.tries.saturating_sub(1).min(10));
+        let pause = self.first * (1 << self.tries.saturating_sub(1).min(10));
         let pause = jittered(pause.min(self.longest));
         let now = Instant::now();
         let start = self.last_start.map_or(now, |last| now.max(last + pause));
         self.tries = self.tries.saturating_add(1);
         *self.last_start.insert(start)
+    }
+
+    /// Counts a try that is not made, so that the next has to wait.
+    pub fn skip_one(&mut self) {
+        self.last_start = Some(Instant::now());
+        self.tries = self.tries.saturating_add(1);
     }
 
     pub async fn wait(&mut self) {

@@ -13,8 +13,10 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
+use super::pace::Pace;
 use super::server::{Server, ServerId};
-use super::silence::{Pace, Pulse};
+use super::silence::Pulse;
+use crate::log;
 use crate::model::LOG_TARGET;
 use crate::store::{Lane, StoreError};
 
@@ -101,7 +103,10 @@ impl<D: Dial> Endpoint<D> {
         let server = known.clone();
         drop(known);
         if has_moved {
-            tracing::info!(target: LOG_TARGET, %address, "the server has restarted or moved");
+            let address = address.to_string();
+            log::write(move || {
+                tracing::info!(target: LOG_TARGET, %address, "the server has restarted or moved");
+            });
         }
         Ok(server)
     }

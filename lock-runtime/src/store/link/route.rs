@@ -1,12 +1,16 @@
 //! Which connection a request takes to one server.
 //!
-//! The watchdog's two connections are opened before any grant and kept open. So a hold can be
-//! renewed and freed even if no new connection can be made after the grant.
+//! The watchdog's connection for clean-up is opened before any grant and kept open. So a hold can be
+//! renewed and freed even if no new connection can be made after the grant. Most holds are never
+//! renewed, so renewals get a connection of their own only from the second one on.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::backoff::jittered;
@@ -20,15 +24,23 @@ use crate::store::{Lane, StoreError};
 const CHECK_ADDRESS_EVERY: Duration = Duration::from_secs(16);
 const CHECK_ADDRESS_JITTER: Duration = Duration::from_secs(8);
 
-/// The runtime of the watchdog's thread, once that has started.
+/// What the links know of the watchdog.
 #[derive(Clone, Default)]
-pub(crate) struct Watchdog(Arc<OnceLock<Handle>>);
+pub(crate) struct Watchdog {
+    /// That of its thread, once that has started.
+    runtime: Arc<OnceLock<Handle>>,
+    holds_locks: Arc<AtomicBool>,
+}
 
 impl Watchdog {
+    pub fn note_holds(&self, holds_locks: bool) {
+        self.holds_locks.store(holds_locks, Ordering::Relaxed);
+    }
+
     /// Call it when a lane's session is made. The watchdog makes its own inside its runtime.
     pub fn note_session(&self, lane: Lane) {
         if lane == Lane::Renewals {
-            self.0.get_or_init(Handle::current);
+            self.runtime.get_or_init(Handle::current);
         }
     }
 
@@ -38,7 +50,7 @@ impl Watchdog {
         &self,
         work: impl Future<Output = Result<(), StoreError>> + Send + 'static,
     ) -> Result<(), StoreError> {
-        let Some(runtime) = self.0.get() else {
+        let Some(runtime) = self.runtime.get() else {
             return work.await;
         };
         let stopped = |_| Err(StoreError::transient("the manager has stopped").unsent());
@@ -50,14 +62,20 @@ impl Watchdog {
 pub(crate) struct WatchdogLinks<D: Dial> {
     pub cleanup: Link<D>,
     renewals: Link<D>,
+    has_renewed: Notify,
+    /// The newest connection of a caller's runtime. It works only while that runtime does.
+    callers: Mutex<Weak<Connection<D>>>,
     watchdog: Watchdog,
 }
 
 impl<D: Dial> WatchdogLinks<D> {
     pub fn new(endpoint: &Arc<Endpoint<D>>, watchdog: Watchdog) -> Arc<Self> {
+        (endpoint.pace.holds_locks).get_or_init(|| watchdog.holds_locks.clone());
         Arc::new(Self {
             cleanup: Link::new(endpoint.clone(), Some(Lane::Cleanup), None),
             renewals: Link::new(endpoint.clone(), Some(Lane::Renewals), None),
+            has_renewed: Notify::new(),
+            callers: Mutex::default(),
             watchdog,
         })
     }
@@ -65,7 +83,7 @@ impl<D: Dial> WatchdogLinks<D> {
     /// Whether a hold that is granted now could be renewed and freed with no new connection. A
     /// manager that has no watchdog thread doesn't use these links for that.
     pub fn can_keep_holds(&self) -> bool {
-        self.renewals.open().and(self.cleanup.open()).is_some() || self.watchdog.0.get().is_none()
+        self.cleanup.open().is_some() || self.watchdog.runtime.get().is_none()
     }
 
     async fn prepare_for_holds(self: &Arc<Self>) -> Result<(), StoreError> {
@@ -73,31 +91,36 @@ impl<D: Dial> WatchdogLinks<D> {
             return Ok(());
         }
         let links = self.clone();
-        let open_both = self.watchdog.run(async move {
-            let open = async |link: &Link<D>| match link.open() {
-                Some(_) => Ok(()),
-                None => link.connection().await.map(drop),
-            };
-            let (renewals, cleanup) = tokio::join!(open(&links.renewals), open(&links.cleanup));
-            renewals.and(cleanup)
-        });
-        (open_both.await).map_err(|fault| fault.context("no connection for renewals"))
+        let open = (self.watchdog).run(async move { links.cleanup.connection().await.map(drop) });
+        (open.await).map_err(|fault| fault.context("no connection for renewals"))
     }
 
-    /// Keeps both links open, with at most `longest_pause` between their dials, and checks now and
+    /// Keeps the links open, with at most `longest_pause` between their dials, and checks now and
     /// then where the address leads. It runs on the watchdog's thread.
     pub async fn tend(&self, longest_pause: Duration) {
         let check_address = async {
             let mut pause = CHECK_ADDRESS_EVERY;
             loop {
                 sleep(pause + jittered(CHECK_ADDRESS_JITTER)).await;
-                let has_answered = self.cleanup.endpoint.visit().await.is_ok();
+                let endpoint = &self.cleanup.endpoint;
+                let has_answered = !endpoint.pace.spares_dials() && endpoint.visit().await.is_ok();
                 pause = CHECK_ADDRESS_EVERY * u32::from(has_answered);
             }
         };
-        let [renewals, cleanup] =
-            [&self.renewals, &self.cleanup].map(|it| it.keep_open(longest_pause));
-        tokio::join!(renewals, cleanup, check_address);
+        let renewals = async {
+            // A single renewal is mostly the check of a short hold, after the manager has connected.
+            for _ in 0..2 {
+                if self.renewals.open().is_none() {
+                    self.has_renewed.notified().await;
+                }
+            }
+            self.renewals.keep_open(longest_pause).await;
+        };
+        tokio::join!(
+            renewals,
+            self.cleanup.keep_open(longest_pause),
+            check_address
+        );
     }
 }
 
@@ -147,20 +170,36 @@ impl<D: Dial> Route<D> {
             }
         });
         let connection = timeout_at(deadline, connect).await;
+        if let Some(callers) = self.callers.open() {
+            *self.watchdogs.callers.lock() = Arc::downgrade(&callers);
+        }
         connection.unwrap_or_else(|_| Err(link.endpoint.timed_out().unsent()))
     }
 
     /// Each of the watchdog's lanes borrows the other's connection if its own is closed, or is
-    /// silent and can't be replaced. Whatever silenced one may have silenced both, so a new
-    /// connection comes first then.
+    /// silent and can't be replaced. Whatever silenced one may have silenced both, so for a
+    /// renewal a new connection comes first then. A renewal with no other choice tries a caller's.
     async fn any_connection(&self, link: &Link<D>) -> Result<Arc<Connection<D>>, StoreError> {
+        if self.lane == Lane::Renewals {
+            self.watchdogs.has_renewed.notify_one();
+        }
         let borrow = || match self.lane {
             Lane::Caller => None,
             Lane::Cleanup => self.watchdogs.renewals.healthy(),
-            Lane::Renewals => self.watchdogs.cleanup.healthy(),
+            Lane::Renewals => self.watchdogs.cleanup.healthy().or_else(|| {
+                let callers = self.watchdogs.callers.lock().upgrade();
+                callers.filter(|it| it.is_healthy() && link.dial_hangs_or_has_failed())
+            }),
         };
         if let Some(borrowed) = borrow().filter(|_| link.is_out_of_order()) {
             return Ok(borrowed);
+        }
+        // `keep_open` is dialling already. If the server has only stalled, a release that is sent now
+        // runs just after the acquire that it gives back.
+        if self.lane == Lane::Cleanup
+            && let Some(silent) = link.open()
+        {
+            return Ok(borrow().unwrap_or(silent));
         }
         let own = link.connection().await?;
         Ok(borrow().filter(|_| !own.is_healthy()).unwrap_or(own))

@@ -1,75 +1,36 @@
 //! Tells a connection that has died unseen from a server that is only slow.
 
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout_at};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout, timeout_at};
 
-/// A connection that is idle is pinged within this long, so that no NAT forgets it.
-const PING_AFTER: Duration = Duration::from_millis(1900);
+use super::pace::{PING_AFTER, Pace};
+use crate::store::error::CatchUp;
+
 /// A connection is suspected of being dead once a ping has gone unanswered this long.
 pub(crate) const PING_PATIENCE: Duration = Duration::from_secs(1);
-/// How long a slow reply counts as a sign that the server is slow.
-const SLOWNESS_LASTS: Duration = Duration::from_secs(10);
-
-/// How fast one address answers, on all of its connections.
-pub(crate) struct Pace {
-    /// For a dial, and for each request.
-    pub timeout: Duration,
-    created: Instant,
-    /// The longest that a recent reply took, and when it came.
-    slowest_reply: Mutex<(Duration, Instant)>,
-}
-
-impl Pace {
-    pub(super) fn new(timeout: Duration) -> Self {
-        Self {
-            timeout,
-            created: Instant::now(),
-            slowest_reply: Mutex::new((Duration::ZERO, Instant::now())),
-        }
-    }
-
-    pub fn replied_after(&self, took: Duration) {
-        let mut slowest = self.slowest_reply.lock();
-        if took >= slowest.0 * 3 / 4 || slowest.1.elapsed() > SLOWNESS_LASTS {
-            *slowest = (took, Instant::now());
-        }
-    }
-
-    /// How long a connection may be silent before it is suspected. A server that has lately been
-    /// slow gets longer than `patience`, as new connections would only add to its load.
-    pub fn tolerated_silence(&self, patience: Duration) -> Duration {
-        let (took, when) = *self.slowest_reply.lock();
-        match when.elapsed() <= SLOWNESS_LASTS {
-            true => patience.max((took * 2).min(self.timeout)),
-            false => patience,
-        }
-    }
-
-    /// When to ping a connection that was last used at `time`. All idle connections are pinged at
-    /// the same moments, so that the server and the watchdog wake only once for them.
-    pub fn next_ping(&self, time: Instant) -> Instant {
-        let since_beat = (time - self.created).as_nanos() % PING_AFTER.as_nanos();
-        let until_beat = PING_AFTER - Duration::from_nanos(since_beat as u64);
-        // A connection that carries a waiter's heartbeats needs no ping between two of them.
-        match until_beat < PING_AFTER / 3 {
-            true => time + until_beat + PING_AFTER / 2,
-            false => time + until_beat,
-        }
-    }
-}
+/// How long a request waits for an overdue ping to be answered, before it dials.
+const OVERDUE_PING: Duration = Duration::from_millis(250);
 
 /// When one connection last heard from its server, and whether it is suspected of being dead.
 pub(crate) struct Pulse {
     pace: Arc<Pace>,
     last_heard: Mutex<Instant>,
+    ping_due: Mutex<Instant>,
     suspect: AtomicBool,
     /// When the silence began that made the connection suspect.
     silent_since: Mutex<Option<Instant>>,
+    /// Rung when it hears something while it is suspect, or after it has missed a ping.
+    pub(super) revived: Notify,
+    /// Rung when a request that is in a hurry finds it silent.
+    pub(super) kept_waiting: Notify,
+    /// For the requests that have timed out since the last ping was sent.
+    catch_up: Mutex<Option<CatchUp>>,
 }
 
 impl Pulse {
@@ -77,18 +38,27 @@ impl Pulse {
         Arc::new(Self {
             pace,
             last_heard: Mutex::new(Instant::now()),
+            ping_due: Mutex::new(Instant::now()),
             suspect: AtomicBool::new(false),
             silent_since: Mutex::new(None),
+            revived: Notify::new(),
+            kept_waiting: Notify::new(),
+            catch_up: Mutex::new(None),
         })
     }
 
     pub fn heard(&self) {
-        *self.last_heard.lock() = Instant::now();
-        if self.is_suspect() {
+        let now = Instant::now();
+        let before = std::mem::replace(&mut *self.last_heard.lock(), now);
+        let was_suspect = self.is_suspect();
+        if was_suspect {
             self.suspect.store(false, Ordering::Relaxed);
             if let Some(began) = self.silent_since.lock().take() {
-                self.pace.replied_after(began.elapsed());
+                self.pace.suspect_replied(began.elapsed());
             }
+        }
+        if was_suspect || now > before + PING_AFTER + PING_PATIENCE {
+            self.revived.notify_waiters();
         }
     }
 
@@ -100,8 +70,37 @@ impl Pulse {
         self.suspect.load(Ordering::Relaxed)
     }
 
+    /// Whether it has missed its ping, as when the process was frozen. A NAT may have forgotten it.
+    pub(super) fn is_stale(&self) -> bool {
+        self.last_heard().elapsed() > PING_AFTER + PING_PATIENCE
+            && self.ping_due.lock().elapsed() > self.pace.tolerated_silence(PING_PATIENCE)
+    }
+
+    pub(super) fn plan_ping(&self, due: Instant) -> Instant {
+        *self.ping_due.lock() = due;
+        due
+    }
+
+    /// Gives a stale connection a moment to answer its ping, which is cheaper than a dial.
+    pub(super) async fn await_overdue_ping(&self) {
+        let revived = pin!(self.revived.notified());
+        if self.is_stale() && !self.is_suspect() {
+            let _ = timeout(OVERDUE_PING, revived).await;
+        }
+    }
+
     pub fn suspect(&self) {
         self.suspect.store(true, Ordering::Relaxed);
+    }
+
+    /// A server answers one connection in order. So a request that has timed out has run, if it ever
+    /// will, once the next ping is answered.
+    pub(super) fn next_catch_up(&self) -> CatchUp {
+        self.catch_up.lock().get_or_insert_default().clone()
+    }
+
+    pub(super) fn take_catch_up(&self) -> Option<CatchUp> {
+        self.catch_up.lock().take()
     }
 
     pub(super) fn suspect_since(&self, silence_began: Instant) {
@@ -135,26 +134,5 @@ impl Pulse {
             self.pace.replied_after(last_heard - sent);
         }
         reply
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::model::timing::HEARTBEAT;
-
-    #[test]
-    fn idle_connections_are_pinged_in_time_and_fall_into_one_beat() {
-        let pace = Pace::new(Duration::ZERO);
-        let round_trip = Duration::from_millis(3);
-        for offset in (0..4000).step_by(10).map(Duration::from_millis) {
-            let used = pace.created + offset;
-            let first = pace.next_ping(used);
-            assert!((HEARTBEAT..=PING_AFTER).contains(&(first - used)));
-            let second = pace.next_ping(first + round_trip);
-            let off_beat = (second - pace.created).as_nanos() % PING_AFTER.as_nanos();
-            assert_eq!(off_beat, 0, "{offset:?}");
-            assert_eq!(pace.next_ping(second + round_trip), second + PING_AFTER);
-        }
     }
 }

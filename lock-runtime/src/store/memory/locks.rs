@@ -84,11 +84,15 @@ fn foreign_reply(key: &Key, op: &Op, now: Micros) -> Reply {
         Op::Acquire { line, .. } => {
             let place = line.map(|line| line.place);
             Reply::Blocked(Blocked {
+                is_far: false,
                 holder: Holder::unknown(),
                 place: place.filter(|it| *it != Place::BACK).unwrap_or(Place(now)),
                 expires_in: None,
+                result: None,
             })
         }
+        Op::Resume { .. } => Reply::Lapsed,
+        Op::Settle { .. } => Reply::Settled(false),
         Op::Renew { .. } => Reply::Renewed(false),
         Op::Release { .. } => Reply::Released {
             found: false,

@@ -1,22 +1,21 @@
 //! One open connection, and what all of a manager's connections share.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Once};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use futures_util::future::Either;
-use parking_lot::Mutex;
-use scopeguard::ScopeGuard;
 use tokio::sync::Notify;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::types::{FromSql, Oid, ToSql, Type};
+use tokio_postgres::types::{FromSql, Oid, ToSql};
 use tokio_postgres::{Client, Error, Row, Statement};
 
+use super::cancel::Canceller;
 use super::fault;
+use super::progress::Progress;
 use super::serial::OneAtATime;
 use super::server::Server;
-use super::table::{MARK, Query, Table, marked};
+use super::table::{Query, Table};
 use crate::store::{Key, StoreError};
 
 pub(super) type Parameter<'a> = &'a (dyn ToSql + Sync);
@@ -28,31 +27,30 @@ pub(super) struct Database {
     pub table: Table,
     /// A manager dials every few seconds, and would fill the log.
     pub exposure_warning: Once,
-    /// The processes that may still run a statement of ours that we gave up, by their ids.
-    pub abandoned: Mutex<BTreeMap<i32, Process>>,
+    /// Whether the table may be created or closed.
+    pub may_set_up: bool,
+    /// Whether a dial has found the table. If it is missing later, a migration may bring it back.
+    pub had_table: AtomicBool,
     pub rows_written: AtomicU64,
+    /// Where the next sweep starts. At first that is random, so that managers share the work.
+    pub sweep_cursor: parking_lot::Mutex<Vec<u8>>,
     pub vacuum_is_due: Notify,
-}
-
-/// The server's process at the far end of a connection.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Process {
-    pub server: Server,
-    pub pid: i32,
-    /// A time at which it ran. A later process may get the same id.
-    pub seen_at: SystemTime,
 }
 
 pub(super) struct Connection {
     pub database: Arc<Database>,
     pub client: Client,
-    pub process: Process,
+    pub server: Server,
+    pub progress: Arc<Progress>,
+    pub canceller: Arc<Canceller>,
     pub role: String,
     pub table_oid: Oid,
     /// Behind a pooler, nothing outlasts a transaction: no setting, `LISTEN` or prepared statement.
     pub is_pooled: bool,
+    /// Whether it ends at a pooler, even one in session mode.
+    pub has_middleman: bool,
     pub one_at_a_time: OneAtATime,
-    /// In the order of [`Query::ALL`], or none behind a pooler.
+    /// The first of [`Query::ALL`], or none behind a pooler.
     pub prepared: Vec<Statement>,
 }
 
@@ -62,8 +60,20 @@ impl Connection {
         query: Query,
         parameters: &[Parameter<'_>],
     ) -> Result<Vec<Row>, StoreError> {
-        let surveyed: [Parameter<'_>; 2] = [&self.process.server.started, &self.table_oid];
-        let parameters = [parameters, &surveyed].concat();
+        let rows = self.try_run(query, parameters, self.database.timeout).await;
+        rows.map_err(|error| self.explain(error))
+    }
+
+    /// A write waits for a row or an advisory lock no longer than `patience`.
+    pub async fn try_run(
+        &self,
+        query: Query,
+        parameters: &[Parameter<'_>],
+        patience: Duration,
+    ) -> Result<Vec<Row>, Error> {
+        let patience = patience.as_millis().max(1).to_string();
+        let common: [Parameter<'_>; 3] = [&self.server.started, &self.table_oid, &patience];
+        let parameters = [parameters, &common].concat();
         loop {
             let run = async {
                 match self.prepared.get(query as usize) {
@@ -79,7 +89,7 @@ impl Connection {
             match self.exchange(run).await {
                 // Behind a pooler we can't lower a strict default isolation level.
                 Err(error) if error.code() == Some(&SqlState::T_R_SERIALIZATION_FAILURE) => {}
-                rows => return rows.map_err(|error| self.explain(error)),
+                rows => return rows,
             }
         }
     }
@@ -110,56 +120,25 @@ impl Connection {
         outcome.unwrap_or_else(|_| Err(StoreError::timed_out(address, timeout)))
     }
 
-    /// Every statement passes here. One that gets no answer is cancelled at the next dial.
+    /// Every statement passes here.
     pub async fn exchange<T>(
         &self,
         work: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        let abandon = |it: Process| self.database.abandoned.lock().extend([(it.pid, it)]);
-        let unless_answered = scopeguard::guard(self.process, abandon);
-        let outcome = match self.is_pooled {
-            true => Either::Left(Box::pin(self.one_at_a_time.run(&self.client, work))),
-            false => Either::Right(work),
-        };
-        let outcome = outcome.await;
-        if !outcome.as_ref().is_err_and(|error| error.code().is_none()) {
-            ScopeGuard::into_inner(unless_answered);
-        }
-        outcome
-    }
-
-    /// A server process whose commit waits for a missing standby never notices that we hung up. Left
-    /// alone, one would pile up for each timeout, until the server had no connection for anyone.
-    ///
-    /// The process is never ended, since a middleman may own it: Pgpool-II would take the server for
-    /// dead. It ends by itself once a reply can't be sent. Before that it may start on the next
-    /// statement that we had sent, so one that is still running is tried again at the next dial.
-    pub async fn cancel_abandoned_statements(&self) {
-        // A pooler may have lent the process to another client, so only a lock's stalled statement goes.
-        const CANCEL: &str = "\
-            SELECT CASE WHEN query_start < now() - make_interval(secs => $4) \
-              THEN pg_cancel_backend(pid) END \
-            FROM pg_stat_activity WHERE pid = $1 AND backend_start <= $2 AND state = 'active' \
-              AND starts_with(query, $3) AND pid <> pg_backend_pid()";
-        let (cancel, stalled_after) = (marked(CANCEL), self.database.timeout.as_secs_f64() / 2.0);
-        let mut abandoned = self.database.abandoned.lock().clone();
-        while let Some((pid, process)) = abandoned.pop_first() {
-            let parameters = [
-                (&pid as _, Type::INT4),
-                (&process.seen_at as _, Type::TIMESTAMPTZ),
-                (&MARK as _, Type::TEXT),
-                (&stalled_after as _, Type::FLOAT8),
-            ];
-            // The server refuses if the credentials now name another role. Locks work all the same.
-            let is_running = process.server == self.process.server
-                && (self
-                    .exchange(self.client.query_typed(&cancel, &parameters))
-                    .await)
-                    .is_ok_and(|rows| !rows.is_empty());
-            if !is_running {
-                self.database.abandoned.lock().remove(&pid);
+        // It gets its number only as it is sent, or an earlier answer would pass for its own.
+        let numbered = async {
+            let statement = self.progress.send();
+            let outcome = work.await;
+            if !outcome.as_ref().is_err_and(|error| error.code().is_none()) {
+                self.progress.answered(statement);
             }
-        }
+            outcome
+        };
+        let outcome = match self.is_pooled {
+            true => Either::Left(Box::pin(self.one_at_a_time.run(&self.client, numbered))),
+            false => Either::Right(numbered),
+        };
+        outcome.await
     }
 
     /// Adds the statement that mends the fault, where there is one.

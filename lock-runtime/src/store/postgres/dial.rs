@@ -9,18 +9,19 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_postgres::{AsyncMessage, Client, Config};
 
-use super::connection::{Connection, Database, Process};
+use super::cancel::Canceller;
+use super::connection::{Connection, Database};
+use super::fault;
 use super::hosts::{self, Host};
-use super::server::Servers;
+use super::server::{Server, Servers};
 use super::survey::Survey;
 use super::table::{Query, Table};
 use super::tls::Tls;
 use super::url::Url;
-use super::{fault, pooler};
 use crate::store::{Provider, Settings, StoreError};
 
 /// Does a connection's reading and writing while it is polled, and ends with the connection.
-type Traffic = Fuse<BoxFuture<'static, ()>>;
+pub(super) type Traffic = Fuse<BoxFuture<'static, ()>>;
 /// Takes the notifications that arrive on a connection.
 type Heard = UnboundedSender<String>;
 
@@ -45,7 +46,8 @@ SET tcp_user_timeout = 10000";
 struct Visit {
     address: String,
     client: Client,
-    process: Process,
+    canceller: Canceller,
+    server: Server,
     survey: Survey,
 }
 
@@ -54,17 +56,19 @@ impl Dialer {
         let url = Url::parse(&settings.url)
             .map_err(|why| format!("the PostgreSQL URL is invalid: {why}"))?;
         let mut config = url.config.clone();
-        // This overrides the URL's, which is ignored.
-        config.connect_timeout(settings.request_timeout);
+        let schema = settings.schema.as_ref().or(url.schema.as_ref());
+        let schema = schema.map_or("public", String::as_str);
         if config.get_application_name().is_none() {
             config.application_name("lock-runtime");
         }
         let database = Database {
             address: url.addresses().join(","),
             timeout: settings.request_timeout,
-            table: Table::in_schema(url.schema.as_deref().unwrap_or("public")),
+            table: Table::in_schema(schema)?,
             exposure_warning: Once::new(),
-            abandoned: Default::default(),
+            may_set_up: settings.may_set_up,
+            had_table: Default::default(),
+            sweep_cursor: fastrand::u64(..).to_be_bytes().to_vec().into(),
             rows_written: Default::default(),
             vacuum_is_due: Default::default(),
         };
@@ -73,26 +77,25 @@ impl Dialer {
             servers: Servers::default(),
             config,
             credentials: settings.credentials,
-            tls: Tls::new(&url, settings.tls)?,
+            tls: Tls::new(&url, settings.tls, settings.request_timeout)?,
             said_to_be_pooled: url.pooled,
             hosts: url.hosts,
         })
     }
 
     /// It takes the latest server, or a standby of that which was promoted, as soon as it answers.
-    /// One that `hears_every_host` compares them all. If two take writes, that brings every manager
-    /// to the same.
+    /// One that `is_a_check` compares them all, and prepares nothing. If two take writes, that
+    /// brings every manager to the same.
     pub async fn dial(
         &self,
-        hears_every_host: bool,
+        is_a_check: bool,
         heard: Heard,
         deadline: Instant,
     ) -> Result<(Connection, Traffic), StoreError> {
         let config = self.config_with_credentials().await?;
         let visit = |host| self.visit(host, &config, heard.clone());
-        let is_enough = |(visit, ..): &(Visit, _)| {
-            !hears_every_host && self.servers.is_latest_or_heir(visit.process.server)
-        };
+        let is_enough =
+            |(visit, ..): &(Visit, _)| !is_a_check && self.servers.is_latest_or_heir(visit.server);
         let visits = hosts::visit_all(
             &self.hosts,
             deadline,
@@ -104,11 +107,11 @@ impl Dialer {
         // A host that answered later may have shown a higher timeline.
         let unless_replaced = |outcome: Result<(Visit, _), _>| {
             let visited = outcome?;
-            (self.servers).check_timeline(visited.0.process.server, &visited.0.address)?;
+            (self.servers).check_timeline(visited.0.server, &visited.0.address)?;
             Ok(visited)
         };
         let (visit, mut traffic) = hosts::first_success(visits.into_iter().map(unless_replaced))?;
-        let connection = driven(&mut traffic, self.set_up(visit)).await?;
+        let connection = driven(&mut traffic, self.set_up(visit, is_a_check)).await?;
         Ok((connection, traffic))
     }
 
@@ -145,8 +148,8 @@ impl Dialer {
         host: &Host,
         config: &Config,
         heard: Heard,
-    ) -> Result<(Client, Traffic), StoreError> {
-        let (client, mut socket) = self.tls.connect(host, config).await.map_err(|error| {
+    ) -> Result<(Client, Canceller, Traffic), StoreError> {
+        let explain = |error| {
             // The provider may have better credentials next time.
             let may_pass = self.credentials.is_some() && fault::is_refused_login(&error);
             let fault = fault::from_client(&host.to_string(), error);
@@ -154,7 +157,8 @@ impl Dialer {
                 true => StoreError::transient(fault.in_full()),
                 false => fault,
             }
-        })?;
+        };
+        let (client, mut socket, canceller) = self.tls.connect(host, config, explain).await?;
         let traffic = async move {
             while let Some(Ok(message)) = poll_fn(|cx| socket.poll_message(cx)).await {
                 match message {
@@ -166,7 +170,7 @@ impl Dialer {
                 }
             }
         };
-        Ok((client, traffic.boxed().fuse()))
+        Ok((client, canceller, traffic.boxed().fuse()))
     }
 
     async fn visit(
@@ -175,7 +179,7 @@ impl Dialer {
         config: &Config,
         heard: Heard,
     ) -> Result<(Visit, Traffic), StoreError> {
-        let (client, mut traffic) = self.log_in(host, config, heard).await?;
+        let (client, canceller, mut traffic) = self.log_in(host, config, heard).await?;
         let address = host.to_string();
         let failed = |error| fault::from_client(&address, error);
         let survey = driven(&mut traffic, Survey::take(&client, &self.database.table)).await;
@@ -188,41 +192,38 @@ impl Dialer {
         let server = self.servers.identify(&client, survey.server_started);
         let server = driven(&mut traffic, server).await.map_err(failed)?;
         self.servers.check_timeline(server, &address)?;
-        let process = Process {
-            server,
-            pid: survey.pid,
-            seen_at: survey.now,
-        };
         let visit = Visit {
             address,
             client,
-            process,
+            canceller,
+            server,
             survey,
         };
         Ok((visit, traffic))
     }
 
-    async fn set_up(&self, visit: Visit) -> Result<Connection, StoreError> {
-        let (client, process, survey) = (visit.client, visit.process, visit.survey);
-        let seems_pooled = pooler::announced_pid(&client).await != Some(process.pid);
+    async fn set_up(&self, visit: Visit, is_a_check: bool) -> Result<Connection, StoreError> {
+        let (client, server, survey) = (visit.client, visit.server, visit.survey);
+        let seems_pooled = visit.canceller.request.announced_pid() != survey.pid;
         let mut connection = Connection {
             database: self.database.clone(),
             table_oid: self.database.ready_table(&client, &survey).await?,
             client,
-            process,
+            server,
+            progress: Default::default(),
+            canceller: Arc::new(visit.canceller),
             role: survey.role,
             is_pooled: self.said_to_be_pooled.unwrap_or(seems_pooled),
+            has_middleman: seems_pooled,
             one_at_a_time: Default::default(),
             prepared: Vec::new(),
         };
-        if !connection.is_pooled {
+        if !connection.is_pooled && !is_a_check {
             self.prepare(&mut connection).await?;
         }
-        connection.cancel_abandoned_statements().await;
         // Another dial may have found a higher timeline since this one chose its host.
-        self.servers
-            .check_timeline(process.server, &visit.address)?;
-        *self.servers.latest.lock() = Some(process.server);
+        self.servers.check_timeline(server, &visit.address)?;
+        *self.servers.latest.lock() = Some(server);
         Ok(connection)
     }
 
@@ -241,7 +242,7 @@ impl Dialer {
             let text = self.database.table.text(query);
             client.prepare_typed(text, &query.parameter_types()).await
         };
-        let statements = try_join_all(Query::ALL.map(prepare));
+        let statements = try_join_all(Query::ALL.into_iter().take(Query::PREPARED).map(prepare));
         let statements = async { statements.await.map_err(|error| connection.explain(error)) };
         let ((), prepared) = tokio::try_join!(connection.execute(&settings), statements)?;
         connection.prepared = prepared;

@@ -10,8 +10,9 @@ use super::table::HAS_CHANGED;
 use crate::store::{ErrorKind, StoreError};
 
 /// The classes of SQLSTATE for a lost connection, a rolled-back transaction, a lack of resources,
-/// a lock timeout, a shutdown or cancellation, and a failure of the server's system.
-const PASSING_CLASSES: [&str; 6] = ["08", "40", "53", "55", "57", "58"];
+/// a lock timeout, a shutdown or cancellation, a failure of the server's system, and an internal
+/// error. Neon and Supavisor give the last for their passing faults.
+const PASSING_CLASSES: [&str; 7] = ["08", "40", "53", "55", "57", "58", "XX"];
 
 pub(super) fn from_client(address: &str, error: Error) -> StoreError {
     if let Some(refusal) = error.as_db_error() {

@@ -1,16 +1,23 @@
 //! The servers that a URL names, and how they are tried.
 
 use std::fmt;
+use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, timeout_at};
-use tokio_postgres::Config;
+use tokio_postgres::tls::MakeTlsConnect;
+use tokio_postgres_rustls::MakeRustlsConnect as Connector;
+use tokio_util::either::Either;
 
 use crate::store::StoreError;
+use crate::store::link::{Socket, UnixSocket, open_unix_socket};
 
+pub(super) type Stream = Either<Socket, UnixSocket>;
+
+#[derive(Clone)]
 pub(super) struct Host {
     /// A name, an address, or the directory of a Unix socket.
     pub name: String,
@@ -24,14 +31,35 @@ impl Host {
         cfg!(unix) && self.address.is_none() && self.name.starts_with('/')
     }
 
-    /// Adds this host to settings that name none.
-    pub fn added_to(&self, settings: &Config) -> Config {
-        let mut config = settings.clone();
-        config.host(&self.name).port(self.port);
-        if let Some(address) = self.address {
-            config.hostaddr(address);
-        }
-        config
+    /// Starts TLS on a stream to this host.
+    pub fn handshake(
+        &self,
+        connector: &Connector,
+    ) -> <Connector as MakeTlsConnect<Stream>>::TlsConnect {
+        let Ok(handshake) =
+            MakeTlsConnect::<Stream>::make_tls_connect(&mut connector.clone(), &self.name);
+        handshake
+    }
+
+    /// A new stream, and this host with the address that it reached.
+    pub async fn open(&self, time: Duration) -> io::Result<(Stream, Self)> {
+        let Self { name, port, .. } = self;
+        let socket = match self.address {
+            Some(address) => Socket::open((address, *port), time).await?,
+            None if self.is_socket() => {
+                let socket = open_unix_socket(&format!("{name}/.s.PGSQL.{port}")).await?;
+                return Ok((Either::Right(socket), self.clone()));
+            }
+            None => Socket::open((&**name, *port), time).await?,
+        };
+        let address = Some(socket.peer()?.ip());
+        Ok((
+            Either::Left(socket),
+            Self {
+                address,
+                ..self.clone()
+            },
+        ))
     }
 }
 

@@ -2,8 +2,10 @@
 //!
 //! A `dial` picks one of the `hosts`, by the rules of `server`, and takes a `survey` of its table.
 //! `table` has the SQL for locks, and `rows` fills in its parameters. Wake-ups come by `notices`,
-//! except behind a `pooler`.
+//! except behind a `pooler`. A statement that is `abandoned` is cancelled.
 
+mod abandoned;
+mod cancel;
 mod connection;
 #[cfg(feature = "cli")]
 mod diagnose;
@@ -12,6 +14,7 @@ mod fault;
 mod hosts;
 mod notices;
 mod pooler;
+mod progress;
 mod rows;
 mod serial;
 mod server;
@@ -29,6 +32,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
 use self::dial::{Dialer, driven, finish};
+use crate::log;
 use crate::store::rows::{Backend, Opened, Purpose};
 use crate::store::{Settings, StoreError};
 
@@ -60,18 +64,21 @@ impl Backend for Postgres {
     }
 
     async fn dial(&self, purpose: Purpose, deadline: Instant) -> Result<Opened, StoreError> {
-        let hears_every_host = matches!(purpose, Purpose::Check);
+        let is_a_check = matches!(purpose, Purpose::Check);
         let (heard, payloads) = mpsc::unbounded_channel();
-        let (connection, mut traffic) = self.0.dial(hears_every_host, heard, deadline).await?;
-        let (server, connection) = (connection.process.server, Arc::new(connection));
+        let (connection, mut traffic) = self.0.dial(is_a_check, heard, deadline).await?;
+        let (server, connection) = (connection.server, Arc::new(connection));
         let traffic = match purpose {
             Purpose::Listening(client, sink) if !connection.is_pooled => {
                 let listen = format!("LISTEN {}", notices::channel(client));
                 driven(&mut traffic, connection.execute(&listen)).await?;
                 let deliver = notices::deliver(payloads, Arc::downgrade(&connection), sink);
-                join(finish(traffic), deliver).map(drop).boxed()
+                join(abandoned::guard(traffic, &connection), deliver)
+                    .map(drop)
+                    .boxed()
             }
-            _ => finish(traffic).boxed(),
+            Purpose::Check => finish(traffic).boxed(),
+            _ => abandoned::guard(traffic, &connection).boxed(),
         };
         Ok(Opened {
             rows: connection,
@@ -93,7 +100,9 @@ impl Backend for Postgres {
                 .0
                 .briefly(|it| async move { it.in_time(it.execute(&vacuum)).await });
             if let Err(fault) = vacuumed.await {
-                tracing::debug!(error = %fault.in_full(), "the table of locks was not vacuumed");
+                log::write(move || {
+                    tracing::debug!(error = %fault.in_full(), "the table of locks was not vacuumed");
+                });
             }
             sleep(LONGEST_REST.min(started.elapsed() * REST_PER_VACUUM_TIME)).await;
         }

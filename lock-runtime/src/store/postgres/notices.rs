@@ -10,7 +10,7 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
 use super::connection::Connection;
-use super::table::Query;
+use super::table::{ADMITTED, CHANNEL, Query};
 use crate::store::{ClientId, Hint, Key, Notice, Owner};
 
 /// The server refuses a payload of 8,000 bytes.
@@ -25,17 +25,23 @@ enum Subject {
 }
 
 pub(super) fn channel(client: ClientId) -> String {
-    format!("lock_{:032x}", client.0)
+    format!("{CHANNEL}{:032x}", client.0)
+}
+
+/// The first word of a payload.
+pub(super) fn subject(key: &str, hash: &[u8]) -> String {
+    let subject = format!("={}", percent_encode(key.as_bytes(), ESCAPED));
+    match subject.len() > LONGEST_KEY {
+        true => format!("#{}", percent_encode(hash, ESCAPED)),
+        false => subject,
+    }
 }
 
 pub(super) fn encode(key: &str, hash: &[u8], hint: Hint) -> String {
-    let mut subject = format!("={}", percent_encode(key.as_bytes(), ESCAPED));
-    if subject.len() > LONGEST_KEY {
-        subject = format!("#{}", percent_encode(hash, ESCAPED));
-    }
+    let subject = subject(key, hash);
     match hint {
         Hint::CalledIn(owner) | Hint::Granted { owner, .. } => {
-            format!("{subject} admitted {}", owner.0)
+            format!("{subject} {ADMITTED} {}", owner.0)
         }
         Hint::Retry(pause) => format!("{subject} retry {}", pause.as_millis()),
         Hint::Check | Hint::Undone(_) => format!("{subject} check"),
@@ -53,7 +59,7 @@ fn decode(payload: &str) -> Option<(Subject, Hint)> {
         _ => return None,
     };
     let hint = match hint {
-        ["admitted", owner] => Hint::CalledIn(Owner(owner.parse().ok()?)),
+        [ADMITTED, owner] => Hint::CalledIn(Owner(owner.parse().ok()?)),
         ["retry", pause] => Hint::Retry(Duration::from_millis(pause.parse::<u32>().ok()?.into())),
         ["check"] => Hint::Check,
         _ => return None,

@@ -14,15 +14,24 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_postgres::Client;
 use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 
-/// tokio-postgres keeps that id private, but writes it into a cancel request, which goes to memory here.
-pub(super) async fn announced_pid(client: &Client) -> Option<i32> {
-    let recorder = Recorder::default();
-    let cancel = client.cancel_token();
-    let recorded = cancel.cancel_query_raw(recorder.clone(), recorder.clone());
-    recorded.await.ok()?;
-    // The request ends with the process id and a secret, of four bytes each.
-    let [a, b, c, d, _, _, _, _] = *recorder.0.lock().last_chunk()?;
-    Some(i32::from_be_bytes([a, b, c, d]))
+/// What cancels a connection's statement: a length, a code, that process id and a secret.
+pub(super) struct CancelRequest(pub [u8; 16]);
+
+impl CancelRequest {
+    /// tokio-postgres keeps the id private, but writes this request, which goes to memory here.
+    pub async fn of(client: &Client) -> Self {
+        let recorder = Recorder::default();
+        let token = client.cancel_token();
+        // Writing to memory can't fail.
+        let _ = token
+            .cancel_query_raw(recorder.clone(), recorder.clone())
+            .await;
+        Self(recorder.0.lock().last_chunk().copied().unwrap_or_default())
+    }
+
+    pub fn announced_pid(&self) -> i32 {
+        i32::from_be_bytes(std::array::from_fn(|index| self.0[8 + index]))
+    }
 }
 
 /// A stream that keeps what is written, and agrees to a request for TLS without encrypting.

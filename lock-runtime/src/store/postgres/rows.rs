@@ -2,25 +2,34 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use sha2::{Digest, Sha256};
+use tokio_postgres::error::SqlState;
 
 use super::connection::{Connection, Parameter};
 use super::notices;
 use super::table::{PAGE, Query, marked};
 use crate::store::rows::format::OwnerId;
-use crate::store::rows::{Change, Edit, FirstHolder, Page, Row, Rows, Written};
+use crate::store::rows::{Change, Edit, Finish, FirstHolder, Page, Row, Rows, Written};
 use crate::store::{Key, StoreError};
 
 /// Autovacuum comes once a minute at best, and a busy manager leaves millions of dead rows by then.
 const WRITES_PER_VACUUM: u64 = 50_000;
 
+/// A day of results is millions of rows, so a sweep reads only this many at first, and then at a
+/// time. It goes on while one in `WORTH_SWEEPING` has expired, which bounds both its cost and the share
+/// of expired rows.
+const SWEPT_ROWS: [usize; 2] = [32, 512];
+const WORTH_SWEEPING: usize = 8;
+
 /// The SHA-256 of a key, which fits an index as a long key would not.
 type KeyHash = [u8; 32];
 /// A key's hash, the key, and what to write there.
 type Target<'a, T> = (KeyHash, &'a Key, T);
+/// What a statement did with each key. It leaves out those for which that is `Written::No`.
+type Outcomes = HashMap<KeyHash, Written>;
 
 fn hash(key: &Key) -> KeyHash {
     Sha256::digest(&**key).into()
@@ -53,33 +62,48 @@ impl Rows for Connection {
         Ok(hashes.iter().map(|hash| rows.remove(hash)).collect())
     }
 
-    async fn write(&self, changes: &[(Key, Change)]) -> Result<Vec<Written>, StoreError> {
+    async fn write(
+        &self,
+        changes: &[(Key, Change)],
+        patience: Duration,
+    ) -> Result<Vec<Written>, StoreError> {
         let hashes = column(changes, |(key, _)| hash(key));
         let (mut new, mut leaving, mut edits) = (Vec::new(), Vec::new(), Vec::new());
+        let mut finishes = Vec::new();
         for (&hash, (key, change)) in hashes.iter().zip(changes) {
             match change {
                 Change::Create(holder) => new.push((hash, key, holder.as_ref())),
                 Change::DeleteSole(owner) => leaving.push((hash, key, owner)),
+                Change::Finish(finish) => finishes.push((hash, key, finish)),
                 Change::Edit(edit) => edits.push((hash, key, edit)),
             }
         }
         // It is drawn for each write, as two copies of one VM snapshot would count alike.
-        let version = getrandom::u64().map_err(StoreError::transient)? as i64;
-        let written = tokio::try_join!(
-            self.insert_and_delete(&new, &leaving, version),
-            self.edit(&edits, version)
-        );
-        // Of two statements, the other may have committed.
-        let are_two = (1..changes.len()).contains(&edits.len());
-        let (tokens, edited) = written.map_err(|fault| fault.perhaps_sent_if(are_two))?;
-        self.count_dead_rows(tokens.len() + edited.len());
-        let outcome = |(hash, (_, change)): (_, &(_, Change))| match change {
-            Change::Create(_) => tokens.get(hash).map(|&token| Written::Created { token }),
-            Change::DeleteSole(_) => tokens.get(hash).map(|_| Written::Yes),
-            Change::Edit(_) => edited.get(hash).copied(),
+        let version = match leaving.len() < changes.len() {
+            true => getrandom::u64().map_err(StoreError::transient)? as i64,
+            false => 0,
         };
-        let outcomes = hashes.iter().zip(changes).map(outcome);
-        Ok(outcomes.map(|it| it.unwrap_or(Written::No)).collect())
+        let (created, edited, (), finished) = tokio::join!(
+            biased;
+            self.insert_and_delete(&new, &leaving, version, patience),
+            self.edit(&edits, version, patience),
+            self.notify(&edits, patience),
+            self.finish(&finishes, version, patience),
+        );
+        // Of several statements, another may have committed.
+        let are_several = [edits.len(), finishes.len()]
+            .iter()
+            .any(|it| (1..changes.len()).contains(it));
+        let explain = |fault: StoreError| fault.perhaps_sent_if(are_several);
+        let mut outcomes = created.map_err(explain)?;
+        outcomes.extend(edited.map_err(explain)?);
+        outcomes.extend(finished.map_err(explain)?);
+        self.count_dead_rows(outcomes.len());
+        let outcome = |(hash, (_, change)): (_, &(_, Change))| match (outcomes.get(hash), change) {
+            (Some(Written::Created { .. }), Change::DeleteSole(_)) => Written::Yes,
+            (written, _) => written.copied().unwrap_or(Written::No),
+        };
+        Ok(hashes.iter().zip(changes).map(outcome).collect())
     }
 
     async fn scan(&self, prefix: &str, cursor: &[u8]) -> Result<Page, StoreError> {
@@ -91,30 +115,46 @@ impl Rows for Connection {
         Ok((keys.collect::<Result<_, _>>()?, last_hash.transpose()?))
     }
 
-    async fn sweep(&self) -> Result<bool, StoreError> {
-        let swept = self.run(Query::Sweep, &[]).await?;
-        let swept = swept
-            .first()
-            .map_or(Ok(0), |row| self.column::<i64>(row, 0))? as usize;
+    async fn sweep(&self, is_first: bool) -> Result<bool, StoreError> {
+        let count = SWEPT_ROWS[usize::from(!is_first)];
+        let from = self.database.sweep_cursor.lock().clone();
+        let rows = self.run(Query::Sweep, &[&from, &(count as i64)]).await?;
+        let Some(row) = rows.first() else {
+            return Ok(false);
+        };
+        let swept = self.column::<i64>(row, 0)? as usize;
         self.count_dead_rows(swept);
-        Ok(swept == PAGE)
+        // There is no last row if the table had fewer.
+        let Some(last) = self.column(row, 1)? else {
+            return Ok(false);
+        };
+        *self.database.sweep_cursor.lock() = last;
+        Ok(swept * WORTH_SWEEPING >= count)
     }
 
     async fn ping(&self) -> Result<(), StoreError> {
         self.execute(&marked("SELECT")).await
     }
+
+    fn give_up(&self) {
+        self.progress.give_up();
+    }
 }
 
 impl Connection {
-    /// Does both in one commit. Returns the `last_token` of each row that it wrote.
+    /// Does both in one commit. A row that it deletes also comes back as `Created`.
     async fn insert_and_delete(
         &self,
         new: &[Target<'_, Option<&FirstHolder>>],
         leaving: &[Target<'_, &OwnerId>],
         version: i64,
-    ) -> Result<HashMap<KeyHash, u64>, StoreError> {
-        let locks =
-            advisory_locks((new.iter().map(|it| it.0)).chain(leaving.iter().map(|it| it.0)));
+        patience: Duration,
+    ) -> Result<Outcomes, StoreError> {
+        if new.is_empty() && leaving.is_empty() {
+            return Ok(Outcomes::new());
+        }
+        let hashes =
+            Vec::from_iter((new.iter().map(|it| it.0)).chain(leaving.iter().map(|it| it.0)));
         let inserting: [Parameter<'_>; 6] = [
             &column(new, |(hash, ..)| &hash[..]),
             &column(new, |(_, key, _)| key.as_bytes()),
@@ -127,38 +167,31 @@ impl Connection {
             &column(leaving, |(hash, ..)| &hash[..]),
             &column(leaving, |(.., owner)| &owner[..]),
         ];
-        let locks: [Parameter<'_>; 1] = [&locks];
         let (query, parameters) = match (new, leaving) {
-            ([], []) => return Ok(HashMap::new()),
-            (_, []) => (Query::Insert, [&locks[..], &inserting].concat()),
-            ([], _) => (Query::Delete, [&locks[..], &deleting].concat()),
-            _ => (
-                Query::InsertAndDelete,
-                [&locks[..], &inserting, &deleting].concat(),
-            ),
+            ([_], []) => (Query::Insert, inserting.to_vec()),
+            ([], [_]) => (Query::Delete, deleting.to_vec()),
+            _ => (Query::InsertAndDelete, [&inserting[..], &deleting].concat()),
         };
-        let rows = self.run(query, &parameters).await?;
-        self.by_hash(&rows, |row| Ok(self.column::<i64>(row, 1)? as u64))
+        let created = |row: &_| {
+            let token = self.column::<i64>(row, 1)? as u64;
+            Ok(Written::Created { token })
+        };
+        self.run_write(query, &hashes, &parameters, patience, created)
+            .await
     }
 
     async fn edit(
         &self,
         edits: &[Target<'_, &Edit>],
         version: i64,
-    ) -> Result<HashMap<KeyHash, Written>, StoreError> {
+        patience: Duration,
+    ) -> Result<Outcomes, StoreError> {
         if edits.is_empty() {
             return Ok(HashMap::new());
         }
-        let mut notices = Vec::new();
-        for (hash, key, edit) in edits {
-            let encode =
-                |&(to, hint)| (hash, notices::channel(to), notices::encode(key, hash, hint));
-            notices.extend(edit.notices.iter().map(encode));
-        }
         let grants = column(edits, |(.., edit)| edit.grant.as_ref());
         let versions = column(edits, |(.., edit)| edit.new_version.as_ref());
-        let parameters: [Parameter<'_>; 16] = [
-            &advisory_locks(edits.iter().map(|(hash, ..)| *hash)),
+        let parameters: [Parameter<'_>; 12] = [
             &column(edits, |(hash, ..)| &hash[..]),
             &column(edits, |(.., edit)| edit.required.join("\n")),
             &column(edits, |(.., edit)| edit.expired.join("\n")),
@@ -171,15 +204,99 @@ impl Connection {
             &column(&grants, |grant| grant.map(|it| it.capacity)),
             &column(&grants, |grant| Some((*grant)?.seen_token? as i64)),
             &column(&grants, |grant| grant.map(|it| it.token as i64)),
-            &column(&notices, |(hash, ..)| &hash[..]),
-            &column(&notices, |(_, channel, _)| &**channel),
-            &column(&notices, |(.., payload)| &**payload),
         ];
-        let rows = self.run(Query::Edit, &parameters).await?;
-        self.by_hash(&rows, |row| match self.column(row, 1)? {
+        let made = |row: &_| match self.column(row, 1)? {
             Some(true) => Ok(Written::OnChangedRow),
             Some(false) | None => Ok(Written::Yes),
-        })
+        };
+        let hashes = column(edits, |(hash, ..)| *hash);
+        self.run_write(Query::Edit, &hashes, &parameters, patience, made)
+            .await
+    }
+
+    /// It follows the edits with no wait for their outcome, so a waiter that it calls in finds the
+    /// new row. If an edit fails, its notices only cause a request. If this fails, they are lost.
+    async fn notify(&self, edits: &[Target<'_, &Edit>], patience: Duration) {
+        let (mut channels, mut payloads) = (Vec::new(), Vec::new());
+        for (hash, key, edit) in edits {
+            for &(to, hint) in &edit.notices {
+                channels.push(notices::channel(to));
+                payloads.push(notices::encode(key, hash, hint));
+            }
+        }
+        if !channels.is_empty() {
+            let _ = self
+                .try_run(Query::Notify, &[&channels, &payloads], patience / 4)
+                .await;
+        }
+    }
+
+    /// The notices follow the write as in [`notify`](Self::notify).
+    async fn finish(
+        &self,
+        finishes: &[Target<'_, &Finish>],
+        version: i64,
+        patience: Duration,
+    ) -> Result<Outcomes, StoreError> {
+        if finishes.is_empty() {
+            return Ok(Outcomes::new());
+        }
+        let hashes = column(finishes, |(hash, ..)| *hash);
+        let parameters: [Parameter<'_>; 6] = [
+            &column(&hashes, |hash| &hash[..]),
+            &column(finishes, |(.., finish)| &*finish.holder),
+            &column(finishes, |(.., finish)| finish.token as i64),
+            &column(finishes, |(.., finish)| finish.life as i64),
+            &column(finishes, |(.., finish)| &*finish.undated_entry),
+            &version,
+        ];
+        let subjects = column(finishes, |(hash, key, _)| notices::subject(key, hash));
+        let calls = [parameters[0], &subjects];
+        let both = async {
+            tokio::join!(
+                biased;
+                self.run_write(Query::Finish, &hashes, &parameters, patience, |_| Ok(Written::Yes)),
+                self.try_run(Query::CallAll, &calls, patience / 4),
+            )
+        };
+        // Boxed, as it would enlarge the future of every write.
+        Box::pin(both).await.0
+    }
+
+    /// Runs a statement that takes the advisory locks of `hashes`, and then the other `parameters`.
+    async fn run_write(
+        &self,
+        query: Query,
+        hashes: &[KeyHash],
+        parameters: &[Parameter<'_>],
+        patience: Duration,
+        outcome: impl Fn(&tokio_postgres::Row) -> Result<Written, StoreError>,
+    ) -> Result<Outcomes, StoreError> {
+        let mut locks = column(hashes, advisory_lock);
+        locks.sort_unstable();
+        match self
+            .try_run(
+                query,
+                &[&[&locks as Parameter<'_>], parameters].concat(),
+                patience,
+            )
+            .await
+        {
+            Ok(rows) => self.by_hash(&rows, outcome),
+            Err(error) if error.code() == Some(&SqlState::LOCK_NOT_AVAILABLE) => {
+                Box::pin(self.blocked_among(hashes)).await
+            }
+            Err(error) => Err(self.explain(error)),
+        }
+    }
+
+    async fn blocked_among(&self, hashes: &[KeyHash]) -> Result<Outcomes, StoreError> {
+        if let [only] = hashes {
+            return Ok(Outcomes::from([(*only, Written::Blocked)]));
+        }
+        let (locks, hashes) = (column(hashes, advisory_lock), column(hashes, |it| &it[..]));
+        let blocked = self.run(Query::Blocked, &[&locks, &hashes]).await?;
+        self.by_hash(&blocked, |_| Ok(Written::Blocked))
     }
 
     /// Loads rows whose first column is a key's hash.
@@ -208,9 +325,6 @@ fn column<'a, R, V>(rows: &'a [R], value: impl Fn(&'a R) -> V) -> Vec<V> {
 }
 
 /// The number of a key's advisory lock is the start of its hash. Every client takes them in order.
-fn advisory_locks(hashes: impl Iterator<Item = KeyHash>) -> Vec<i64> {
-    let start = |hash: KeyHash| i64::from_be_bytes(std::array::from_fn(|index| hash[index]));
-    let mut locks: Vec<_> = hashes.map(start).collect();
-    locks.sort_unstable();
-    locks
+fn advisory_lock(hash: &KeyHash) -> i64 {
+    i64::from_be_bytes(std::array::from_fn(|index| hash[index]))
 }

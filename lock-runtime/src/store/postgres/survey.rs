@@ -2,6 +2,7 @@
 //!
 //! It reads only the catalog, which needs no grant, and so can say what is missing.
 
+use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
 use tokio_postgres::error::SqlState;
@@ -11,12 +12,12 @@ use tokio_postgres::{Client, Error};
 use super::connection::Database;
 use super::fault;
 use super::table::{Table, marked, quoted};
-use crate::store::StoreError;
+use crate::log;
+use crate::store::{ErrorKind, StoreError};
 
 pub(super) struct Survey {
     pub server_started: SystemTime,
     pub pid: i32,
-    pub now: SystemTime,
     pub role: String,
     pub is_read_only: bool,
     has_schema: bool,
@@ -44,7 +45,7 @@ struct Found {
 const SURVEY: &str = "\
 WITH web AS (SELECT oid, rolname::text FROM pg_roles \
   WHERE rolname IN ('anon', 'authenticated') AND rolname <> current_user) \
-SELECT pg_postmaster_start_time(), pg_backend_pid(), now(), current_user::text, \
+SELECT pg_postmaster_start_time(), pg_backend_pid(), current_user::text, \
   current_setting('transaction_read_only')::bool, schema.oid IS NOT NULL, \
   to_regclass('pg_publication_namespace') IS NOT NULL, ARRAY(SELECT rolname FROM web), t.oid, \
   has_schema_privilege(schema.oid, 'USAGE') \
@@ -91,23 +92,22 @@ impl Survey {
         let found = |oid| {
             Ok(Found {
                 oid,
-                may_use: row.try_get(9)?,
-                hides_rows: row.try_get(10)?,
-                is_exposed: row.try_get(11)?,
-                can_close: row.try_get(12)?,
-                flaws: row.try_get(13)?,
+                may_use: row.try_get(8)?,
+                hides_rows: row.try_get(9)?,
+                is_exposed: row.try_get(10)?,
+                can_close: row.try_get(11)?,
+                flaws: row.try_get(12)?,
             })
         };
         Ok(Self {
             server_started: row.try_get(0)?,
             pid: row.try_get(1)?,
-            now: row.try_get(2)?,
-            role: row.try_get(3)?,
-            is_read_only: row.try_get(4)?,
-            has_schema: row.try_get(5)?,
-            can_publish_schemas: row.try_get(6)?,
-            web_roles: row.try_get(7)?,
-            table: row.try_get::<_, Option<Oid>>(8)?.map(found).transpose()?,
+            role: row.try_get(2)?,
+            is_read_only: row.try_get(3)?,
+            has_schema: row.try_get(4)?,
+            can_publish_schemas: row.try_get(5)?,
+            web_roles: row.try_get(6)?,
+            table: row.try_get::<_, Option<Oid>>(7)?.map(found).transpose()?,
         })
     }
 }
@@ -118,8 +118,9 @@ impl Database {
         let table = &self.table;
         match &survey.table {
             None => self.create_table(client, survey).await?,
-            Some(found) if found.can_close => {
-                let closing = Table::one_at_a_time(&table.revocation(&survey.web_roles));
+            Some(found) if found.can_close && self.may_set_up => {
+                let closing =
+                    Table::one_at_a_time(&table.revocation(&survey.web_roles), self.timeout);
                 // If it fails, the table is judged as it is. A pooler must first end its reply.
                 if client.batch_execute(&closing).await.is_err() {
                     (client.check_connection().await).map_err(|error| self.fault(error))?;
@@ -156,12 +157,16 @@ impl Database {
             // Only warn: refusing to connect wouldn't close the table.
             if found.is_exposed {
                 self.exposure_warning.call_once(|| {
-                    tracing::warn!(
-                        "anon or authenticated may use {name}, so a web API can expose the locks. \
-                         As its owner, revoke any grant to PUBLIC, and run: {revocation}"
-                    );
+                    let name = name.clone();
+                    log::write(move || {
+                        tracing::warn!(
+                            "anon or authenticated may use {name}, so a web API can expose the locks. \
+                             As its owner, revoke any grant to PUBLIC, and run: {revocation}"
+                        );
+                    });
                 });
             }
+            self.had_table.store(true, Ordering::Relaxed);
             return Ok(found.oid);
         };
         Err(StoreError::rejected(refusal))
@@ -170,7 +175,18 @@ impl Database {
     async fn create_table(&self, client: &Client, survey: &Survey) -> Result<(), StoreError> {
         let table = &self.table;
         let revocation = table.revocation(&survey.web_roles);
-        let creation = format!("{}; {revocation}", table.definition());
+        let schema = match survey.has_schema {
+            true => String::new(),
+            false => format!("CREATE SCHEMA IF NOT EXISTS {}; ", quoted(&table.schema)),
+        };
+        let creation = format!("{schema}{}; {revocation}", table.definition());
+        let remedy = format!("Run: {creation}{}", table.grants(&survey.role));
+        if !self.may_set_up {
+            let name = &table.name;
+            let missing =
+                format!("{name} is missing. A manager creates it, if its role may. {remedy}");
+            return Err(StoreError::new(ErrorKind::NotSetUp, missing));
+        }
         let publication = self.publication(client, survey).await;
         let obstacle = match publication.map_err(|error| self.fault(error))? {
             Some(publication) => format!(
@@ -178,7 +194,9 @@ impl Database {
                  that lacks it. Create it on the subscribers first, and then here"
             ),
             None => {
-                let Err(error) = client.batch_execute(&Table::one_at_a_time(&creation)).await
+                let Err(error) = client
+                    .batch_execute(&Table::one_at_a_time(&creation, self.timeout))
+                    .await
                 else {
                     return Ok(());
                 };
@@ -193,16 +211,13 @@ impl Database {
                 }
             }
         };
-        let schema = match survey.has_schema {
-            true => String::new(),
-            false => format!("CREATE SCHEMA {}; ", quoted(&table.schema)),
+        let kind = match self.had_table.load(Ordering::Relaxed) {
+            true => ErrorKind::Transient,
+            false => ErrorKind::Rejected,
         };
-        Err(StoreError::rejected(format_args!(
-            "the table {} is missing, and could not be created: {obstacle}. \
-             Run: {schema}{creation}{}",
-            table.name,
-            table.grants(&survey.role)
-        )))
+        let name = &table.name;
+        let missing = format!("the table {name} is missing, and could not be created: {obstacle}");
+        Err(StoreError::new(kind, format_args!("{missing}. {remedy}")))
     }
 
     /// A publication that a new table in our schema would join by itself.

@@ -4,11 +4,13 @@
 //! buffer of 8 KiB, so it leaves after the commit, and a client that stops reading holds no database
 //! lock. Keys and entries are always parameters.
 
+use std::time::Duration;
+
 use tokio_postgres::types::Type;
 
 use crate::store::rows::format::{AFTER_OWNER, FORMAT, WAITER};
 
-/// The most rows that one statement sweeps or lists.
+/// The most rows that one statement lists.
 pub(super) const PAGE: usize = 1000;
 
 /// Starts our statements. Pgpool-II sends one with the first comment to the primary, and the
@@ -17,21 +19,33 @@ pub(super) const MARK: &str = "/*NO LOAD BALANCE*/ /*lock-runtime*/ ";
 /// The error of a statement whose [`Query::proof`] fails has this text.
 pub(super) const HAS_CHANGED: &str = "lock_server_or_table_has_changed";
 
+/// A manager's channel is this and its id. A notice that calls a waiter in has the second word.
+pub(super) const CHANNEL: &str = "lock_";
+pub(super) const ADMITTED: &str = "admitted";
+
 /// The advisory lock under which the table is created or closed: "lock_ddl" in ASCII.
 const CREATION_LOCK: i64 = i64::from_be_bytes(*b"lock_ddl");
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Query {
-    /// Adds the rows that don't exist.
+    /// Adds one row, unless it exists.
     Insert,
-    /// Removes the rows that hold nothing but the given owner's entry.
+    /// Removes one row, if it holds nothing but the given owner's entry.
     Delete,
-    /// Both of those, in one commit.
+    /// Both of those for any number of rows, in one commit. For one row it takes an eighth longer.
     InsertAndDelete,
     Read,
-    /// Makes the edits whose conditions still hold, and sends their notices.
+    /// Makes the edits whose conditions still hold.
     Edit,
+    Notify,
+    /// Puts results in place of their holders' entries.
+    Finish,
+    /// Calls in all who wait for those keys.
+    CallAll,
+    /// Finds the keys that a write would have to wait for.
+    Blocked,
     Scan,
+    /// Deletes the expired ones among the next rows after a cursor, which wraps around.
     Sweep,
 }
 
@@ -44,19 +58,29 @@ pub(super) struct Table {
 }
 
 impl Query {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 11] = [
         Self::Insert,
         Self::Delete,
         Self::InsertAndDelete,
         Self::Read,
         Self::Edit,
+        Self::Notify,
+        Self::Finish,
+        Self::CallAll,
+        Self::Blocked,
         Self::Scan,
         Self::Sweep,
     ];
+    /// The others are too rare to be worth the time of every dial.
+    pub const PREPARED: usize = 8;
 
-    /// Its own, and then the two of its [`proof`](Self::proof).
+    /// Its own, the two of its [`proof`](Self::proof), and how many milliseconds it waits for a lock.
     pub fn parameter_types(self) -> Vec<Type> {
-        [self.own_parameter_types(), &[Type::TIMESTAMPTZ, Type::OID]].concat()
+        [
+            self.own_parameter_types(),
+            &[Type::TIMESTAMPTZ, Type::OID, Type::TEXT],
+        ]
+        .concat()
     }
 
     fn own_parameter_types(self) -> &'static [Type] {
@@ -73,10 +97,14 @@ impl Query {
             Self::Read => &[BYTES],
             Self::Edit => &[
                 NUMBERS, BYTES, TEXTS, TEXTS, TEXTS, FLAGS, NUMBERS, NUMBERS, BYTES, TEXTS,
-                NUMBERS, NUMBERS, NUMBERS, BYTES, TEXTS, TEXTS,
+                NUMBERS, NUMBERS, NUMBERS,
             ],
+            Self::Notify => &[TEXTS, TEXTS],
+            Self::Finish => &[NUMBERS, BYTES, TEXTS, NUMBERS, NUMBERS, TEXTS, Type::INT8],
+            Self::CallAll => &[BYTES, TEXTS],
+            Self::Blocked => &[NUMBERS, BYTES],
             Self::Scan => &[Type::BYTEA, Type::BYTEA],
-            Self::Sweep => &[],
+            Self::Sweep => &[Type::BYTEA, Type::INT8],
         }
     }
 
@@ -97,39 +125,80 @@ impl Query {
         // The proof stands in `OFFSET`, as the planner drops a `WHERE` once it knows that row-level
         // security hides every row.
         let proving = format!("OFFSET (NOT {proof})::int");
-        let insert = format!(
-            "INSERT INTO {table} \
-               (key_hash, key, format, version, sole_owner, last_token, expires_at, entries) \
-             SELECT key_hash, key, {FORMAT}, version, sole_owner, micros, now + life * {MICROSECOND}, \
-               CASE WHEN entry IS NULL THEN '{{}}' ELSE ARRAY[micros || entry] END \
-             FROM (SELECT now, (extract(epoch FROM now) * 1000000)::bigint AS micros \
-                   FROM clock OFFSET 0) AS time, \
-               unnest($2, $3, $4, $5, $6, $7) AS fresh (key_hash, key, version, sole_owner, life, entry) \
-             ON CONFLICT (key_hash) DO NOTHING RETURNING key_hash, last_token"
-        );
-        let delete = |hashes: &str, owners: &str| {
+        let patience = self.own_parameter_types().len() + 3;
+        let brief_waits = format!("set_config('lock_timeout', ${patience}, true)");
+        let unflushed = "set_config('synchronous_commit', 'off', true)";
+        let insert = |time: &str, micros: &str, fresh: &str| {
             format!(
-                "DELETE FROM {table} \
-                 WHERE key_hash = ANY({hashes}) AND sole_owner = ANY({owners}) \
-                   AND format = {FORMAT} AND expires_at > (SELECT now FROM clock) \
+                "INSERT INTO {table} \
+                   (key_hash, key, format, version, sole_owner, last_token, expires_at, entries) \
+                 SELECT key_hash, key, {FORMAT}, version, sole_owner, {micros}, now + life * {MICROSECOND}, \
+                   CASE WHEN entry IS NULL THEN '{{}}' ELSE ARRAY[{micros} || entry] END \
+                 FROM {time}, {fresh} AS fresh (key_hash, key, version, sole_owner, life, entry) \
+                 ON CONFLICT (key_hash) DO NOTHING RETURNING key_hash, last_token"
+            )
+        };
+        let delete = |hash: &str, owner: &str, time: &str| {
+            format!(
+                "DELETE FROM {table} WHERE key_hash = {hash} AND sole_owner = {owner} \
+                   AND format = {FORMAT} AND expires_at > ({time}) \
                  RETURNING key_hash, last_token"
             )
         };
-        let clock = clock("durable", &proof);
+        // What `clock` does, for one key.
+        let lone_clock = |commit: &str| {
+            format!(
+                "SELECT CASE WHEN {proof} AND {brief_waits} || set_config('synchronous_commit', {commit}, true) \
+                   || pg_advisory_xact_lock($1[1])::text IS NOT NULL THEN clock_timestamp() END AS now"
+            )
+        };
         match self {
-            Self::Insert => format!("WITH {clock} {insert}"),
-            Self::Delete => format!("WITH {clock} {}", delete("$2", "$3")),
+            Self::Insert => insert(
+                &format!("({} OFFSET 0) AS time", lone_clock(DURABLE)),
+                MICROS,
+                "(SELECT $2[1], $3[1], $4[1], $5[1], $6[1], $7[1])",
+            ),
+            Self::Delete => delete("$2[1]", "$3[1]", &lone_clock("'off'")),
             Self::InsertAndDelete => format!(
-                "WITH {clock}, inserted AS ({insert}), deleted AS ({}) \
-                 TABLE inserted UNION ALL TABLE deleted",
-                delete("$8", "$9")
+                "WITH {}, inserted AS ({}), deleted AS ({}) TABLE inserted UNION ALL TABLE deleted",
+                clock(
+                    "CASE WHEN $2 = '{}' THEN 'off' ELSE durable END",
+                    &brief_waits,
+                    &proof
+                ),
+                insert(
+                    &format!("(SELECT now, {MICROS} AS micros FROM clock OFFSET 0) AS time"),
+                    "micros",
+                    "unnest($2, $3, $4, $5, $6, $7)"
+                ),
+                delete("ANY($8)", "ANY($9)", "SELECT now FROM clock"),
             ),
             // The clock is read after the snapshot is taken, so it is later than every token seen.
             Self::Read => format!(
                 "SELECT key_hash, key, format, version, last_token, entries, clock_timestamp() \
                  FROM {table} WHERE key_hash = ANY($1) {proving}"
             ),
-            Self::Edit => edit(table, &proof),
+            Self::Edit => edit(table, &clock("'off'", &brief_waits, &proof)),
+            // `NOTIFY` holds a lock of the whole server through its commit, and fails when its queue
+            // is full. So it has a transaction of its own, which waits for no disk and undoes nothing.
+            Self::Notify => format!(
+                "SELECT count(pg_notify(channel, payload)), {unflushed}, {brief_waits} \
+                 FROM unnest($1, $2) AS notice (channel, payload)"
+            ),
+            Self::Finish => finish(table, &clock("durable", &brief_waits, &proof)),
+            Self::CallAll => format!(
+                "SELECT count(pg_notify('{CHANNEL}' || split_part(entry, '\"', 4), \
+                   subject || ' {ADMITTED} ' || substring(entry FROM '\"owner\":([0-9]+)'))), \
+                   {unflushed}, {brief_waits} \
+                 FROM unnest($1, $2) AS finished (hash, subject), {table}, unnest(entries) AS entry \
+                 WHERE key_hash = ANY($1) AND key_hash = hash AND strpos(entry, '{WAITER}') > 0"
+            ),
+            Self::Blocked => format!(
+                "SELECT hash FROM unnest($1, $2) AS wanted (id, hash) \
+                 WHERE {unflushed} IS NULL OR NOT pg_try_advisory_xact_lock(id) \
+                   OR EXISTS (SELECT FROM {table} WHERE key_hash = hash) \
+                   AND NOT EXISTS (SELECT FROM {table} WHERE key_hash = hash FOR UPDATE SKIP LOCKED)"
+            ),
             Self::Scan => format!(
                 "SELECT key_hash, key FROM {table} \
                  WHERE key_hash > $2 AND expires_at > now() AND substr(key, 1, length($1)) = $1 \
@@ -137,16 +206,28 @@ impl Query {
             ),
             // It waits for no row, so it needs no advisory lock to stay out of deadlocks.
             Self::Sweep => format!(
-                "WITH swept AS (DELETE FROM {table} WHERE key_hash = ANY(ARRAY( \
-                   SELECT key_hash FROM {table} WHERE expires_at < now() AND format = {FORMAT} \
-                   LIMIT {PAGE} FOR UPDATE SKIP LOCKED)) RETURNING true) \
-                 SELECT count(*) FROM swept"
+                "WITH seen AS MATERIALIZED ( \
+                   (SELECT key_hash, expires_at FROM {table} WHERE key_hash > $1 ORDER BY key_hash LIMIT $2) \
+                   UNION ALL \
+                   (SELECT key_hash, expires_at FROM {table} WHERE key_hash <= $1 ORDER BY key_hash LIMIT $2) \
+                   LIMIT $2), \
+                 swept AS (DELETE FROM {table} WHERE key_hash = ANY(ARRAY( \
+                   SELECT key_hash FROM {table} \
+                   WHERE key_hash = ANY(ARRAY(SELECT key_hash FROM seen WHERE expires_at < now())) \
+                     AND expires_at < now() AND format = {FORMAT} FOR UPDATE SKIP LOCKED)) RETURNING true) \
+                 SELECT count(*), (SELECT key_hash FROM seen OFFSET $2 - 1) FROM swept"
             ),
         }
     }
 }
 
 const MICROSECOND: &str = "interval '1 microsecond'";
+const EXPIRY: &str = "split_part(entry, ' ', 1)::bigint + split_part(entry, ' ', 2)::bigint";
+const MICROS: &str = "(extract(epoch FROM now) * 1000000)::bigint";
+/// The server's `synchronous_commit`, raised where needed so that a commit waits for the disk and
+/// the standbys.
+const DURABLE: &str =
+    "coalesce(nullif(nullif(current_setting('synchronous_commit'), 'off'), 'local'), 'on')";
 /// A condition that makes its statement wait for the locks of [`clock`] before it touches a row.
 const AFTER_CLOCK: &str = "EXISTS (TABLE clock)";
 
@@ -154,16 +235,34 @@ const AFTER_CLOCK: &str = "EXISTS (TABLE clock)";
 /// and only then reads the time. The order rules out deadlocks. The locks keep another client's
 /// whole hold from passing between that reading and an insert, whose token would then be too low.
 ///
-/// `commit` is the value for `synchronous_commit`. It may name the column `durable`, which is the
-/// server's default, raised where needed so that the commit waits for the disk and the standbys.
-fn clock(commit: &str, proof: &str) -> String {
+/// `commit` is the value for `synchronous_commit`. It may name the column `durable`.
+fn clock(commit: &str, brief_waits: &str, proof: &str) -> String {
     format!(
         "clock AS MATERIALIZED ( \
            SELECT clock_timestamp() AS now, durable, set_config('synchronous_commit', {commit}, true) \
-           FROM (SELECT count(pg_advisory_xact_lock(id)), \
-               coalesce(nullif(nullif(current_setting('synchronous_commit'), 'off'), 'local'), 'on') \
-             FROM unnest($1) AS id WHERE {proof}) AS locks (count, durable) \
+           FROM (SELECT count(pg_advisory_xact_lock(id)), {DURABLE} \
+             FROM unnest(CASE WHEN {brief_waits} IS NOT NULL THEN $1 END) AS id WHERE {proof}) AS locks (count, durable) \
            WHERE count > 0)"
+    )
+}
+
+/// The statement for `rows::Finish`.
+fn finish(table: &str, clock: &str) -> String {
+    let is_holder = format!(
+        "CASE WHEN starts_with(split_part(entry, ' ', 3), holder) THEN {EXPIRY} > micros \
+           AND split_part(entry, ' ', 1)::bigint \
+             + split_part(split_part(entry, holder, 2), '}}', 1)::bigint = token END"
+    );
+    format!(
+        "WITH {clock} UPDATE {table} SET version = $7, sole_owner = NULL, \
+           entries = ARRAY(SELECT CASE WHEN {is_holder} THEN micros || keeper ELSE entry END \
+             FROM unnest(entries) AS entry), \
+           expires_at = now + life * {MICROSECOND} \
+         FROM (SELECT now, {MICROS} AS micros FROM clock OFFSET 0) AS time, \
+           unnest($2, $3, $4, $5, $6) AS finish (hash, holder, token, life, keeper) \
+         WHERE key_hash = ANY($2) AND key_hash = hash AND format = {FORMAT} AND {AFTER_CLOCK} \
+           AND EXISTS (SELECT FROM unnest(entries) AS entry WHERE {is_holder}) \
+         RETURNING key_hash"
     )
 }
 
@@ -172,8 +271,7 @@ fn clock(commit: &str, proof: &str) -> String {
 /// - It waits for the disk only if a durable edit is made.
 /// - `RETURNING` can't show the old version. So if that is not the one seen, the row gets
 ///   `~new_version`, which `RETURNING` can tell from `new_version`.
-/// - A notice leaves the server with the commit, so a waiter that it calls in finds the new row.
-fn edit(table: &str, proof: &str) -> String {
+fn edit(table: &str, clock: &str) -> String {
     let still_holds = format!(
         "key_hash = ANY($2) AND key_hash = hash AND format = {FORMAT} AND {AFTER_CLOCK} \
          AND entries @> required AND stored.last_token = coalesce(seen_token, stored.last_token)"
@@ -200,8 +298,7 @@ fn edit(table: &str, proof: &str) -> String {
              (entries, sole_owner, expires_at) = (SELECT array_agg(entry), \
                CASE WHEN new_version IS NULL THEN sole_owner \
                  WHEN version = seen AND count(*) = 1 THEN new_sole_owner END, \
-               timestamptz 'epoch' + {MICROSECOND} * \
-                 max(split_part(entry, ' ', 1)::bigint + split_part(entry, ' ', 2)::bigint) \
+               timestamptz 'epoch' + {MICROSECOND} * max({EXPIRY}) \
                {new_entries}) \
            FROM edit WHERE {still_holds} AND ( \
              SELECT count(*) > 0 AND count(*) = count(DISTINCT {owner}) AND (token IS NULL \
@@ -213,25 +310,25 @@ fn edit(table: &str, proof: &str) -> String {
            DELETE FROM {table} AS stored USING edit \
            WHERE {still_holds} AND entries || added <@ removed \
            RETURNING key_hash, false, is_durable) \
-         SELECT key_hash, had_changed, ( \
-           SELECT count(pg_notify(channel, payload)) + length(CASE WHEN is_durable \
-             THEN set_config('synchronous_commit', (SELECT durable FROM clock), true) END) \
-           FROM unnest($14, $15, $16) AS notice (hash, channel, payload) WHERE hash = key_hash) \
-         FROM (TABLE updated UNION ALL TABLE deleted) AS written",
-        clock = clock("'off'", proof)
+         SELECT key_hash, had_changed, CASE WHEN is_durable \
+           THEN set_config('synchronous_commit', (SELECT durable FROM clock), true) IS NULL END \
+         FROM (TABLE updated UNION ALL TABLE deleted) AS written"
     )
 }
 
 impl Table {
     pub const UNQUALIFIED: &str = "lock_records";
 
-    pub fn in_schema(schema: &str) -> Self {
+    pub fn in_schema(schema: &str) -> Result<Self, String> {
+        if schema.is_empty() || schema.contains('\0') {
+            return Err("schema must be the name of a schema".into());
+        }
         let name = format!("{}.{}", quoted(schema), Self::UNQUALIFIED);
-        Self {
+        Ok(Self {
             schema: schema.to_owned(),
             texts: Query::ALL.map(|query| marked(&query.text(&name))),
             name,
-        }
+        })
     }
 
     pub fn text(&self, query: Query) -> &str {
@@ -252,10 +349,13 @@ impl Table {
     }
 
     /// `CREATE TABLE IF NOT EXISTS` and `REVOKE` each fail when two clients run them at once.
-    /// They wait for no standby, as nothing would cancel that wait. The first grant does.
-    pub fn one_at_a_time(statements: &str) -> String {
+    /// They wait for no standby, and for a migration no longer than a dial lasts, as nothing would
+    /// cancel those waits. The first grant waits for the standbys.
+    pub fn one_at_a_time(statements: &str, time: Duration) -> String {
+        let patience = time.as_millis().max(1);
         marked(&format!(
             "SELECT set_config('synchronous_commit', 'local', true), \
+               set_config('lock_timeout', '{patience}', true), \
                pg_advisory_xact_lock({CREATION_LOCK}); {statements}"
         ))
     }

@@ -1,21 +1,27 @@
-//! TLS, with libpq's meaning of `sslmode`.
+//! Logging in, with or without TLS, by libpq's meaning of `sslmode`.
 
+use std::io;
 use std::sync::Once;
+use std::time::Duration;
 
 use tokio_postgres::config::SslMode as WireMode;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::tls::MakeTlsConnect;
-use tokio_postgres::{Client, Config, Connection, Error, Socket};
+use tokio_postgres::{Client, Config, Connection, Error};
 use tokio_postgres_rustls::MakeRustlsConnect as Connector;
 
-use super::hosts::Host;
+use super::cancel::Canceller;
+use super::hosts::{Host, Stream};
+use super::pooler::CancelRequest;
 use super::url::{SslMode, Url};
-use crate::store::TlsSettings;
-use crate::store::tls::{self, Checks};
+use crate::log;
+use crate::store::tls::{self, Checks, pem};
+use crate::store::{ErrorKind, StoreError, TlsSettings};
 
 type Connected = (
     Client,
-    Connection<Socket, <Connector as MakeTlsConnect<Socket>>::Stream>,
+    Connection<Stream, <Connector as MakeTlsConnect<Stream>>::Stream>,
+    Canceller,
 );
 
 pub(super) struct Tls {
@@ -25,10 +31,12 @@ pub(super) struct Tls {
     second_try: Option<WireMode>,
     /// A manager dials every few seconds, and would fill the log.
     warning: Once,
+    /// For opening a socket.
+    time: Duration,
 }
 
 impl Tls {
-    pub fn new(url: &Url, given: TlsSettings) -> Result<Self, String> {
+    pub fn new(url: &Url, given: TlsSettings, time: Duration) -> Result<Self, String> {
         let in_builder = given.ca.is_some() || given.identity.is_some();
         let trusts_system = url.ca_file.as_deref() == Some("system");
         let mode = url.ssl_mode.unwrap_or(match in_builder || trusts_system {
@@ -52,32 +60,71 @@ impl Tls {
             first_try,
             second_try,
             warning: Once::new(),
+            time,
         })
     }
 
-    pub async fn connect(&self, host: &Host, settings: &Config) -> Result<Connected, Error> {
-        let mut config = host.added_to(settings);
+    pub async fn connect(
+        &self,
+        host: &Host,
+        config: &Config,
+        explain: impl Fn(Error) -> StoreError,
+    ) -> Result<Connected, StoreError> {
         // No server offers TLS on a Unix socket, so libpq ignores the mode there.
         let (first_try, second_try) = match host.is_socket() {
             true => (WireMode::Disable, None),
             false => (self.first_try, self.second_try),
         };
-        config.ssl_mode(first_try);
-        let (error, mode) = match (config.connect(self.connector.clone()).await, second_try) {
-            (Err(error), Some(mode)) if may_concern_tls(&error) => (error, mode),
-            (first, _) => return first,
+        let (first, mode) = match (self.try_in(first_try, host, config).await?, second_try) {
+            (Err(error), Some(mode)) if may_concern_tls(&error) => (explain(error), mode),
+            (first, _) => return first.map_err(explain),
         };
-        config.ssl_mode(mode);
-        let Ok(connected) = config.connect(self.connector.clone()).await else {
-            return Err(error);
+        let connected = match self.try_in(mode, host, config).await {
+            Ok(Ok(connected)) => connected,
+            // A wrong password shows only in the try that `pg_hba.conf` allows.
+            Ok(Err(second)) if second.code() == Some(&SqlState::INVALID_PASSWORD) => {
+                return Err(explain(second));
+            }
+            _ => return Err(first),
         };
         if mode == WireMode::Disable {
-            let error = std::error::Error::source(&error).unwrap_or(&error);
             self.warning.call_once(|| {
-                tracing::warn!(%host, %error, "TLS failed, so sslmode=prefer uses plain text");
+                log::write(move || {
+                    tracing::warn!(error = %first.in_full(), "TLS failed, so sslmode=prefer uses plain text");
+                });
             });
         }
         Ok(connected)
+    }
+
+    /// The outer error is the socket's, and the inner one the login's.
+    async fn try_in(
+        &self,
+        mode: WireMode,
+        host: &Host,
+        config: &Config,
+    ) -> Result<Result<Connected, Error>, StoreError> {
+        let (stream, reached) = host.open(self.time).await.map_err(|error| {
+            let message = format!("{host}: error connecting to server");
+            StoreError::new(ErrorKind::Disconnected, message).caused_by(error)
+        })?;
+        let handshake = host.handshake(&self.connector);
+        let connected = config
+            .clone()
+            .ssl_mode(mode)
+            .connect_raw(stream, handshake)
+            .await;
+        let (client, connection) = match connected {
+            Ok(connected) => connected,
+            Err(error) => return Ok(Err(error)),
+        };
+        let canceller = Canceller {
+            request: CancelRequest::of(&client).await,
+            host: reached,
+            tls: (mode == WireMode::Require)
+                .then(|| (self.connector.clone(), config.get_ssl_negotiation())),
+        };
+        Ok(Ok((client, connection, canceller)))
     }
 }
 
@@ -85,13 +132,20 @@ impl Tls {
 fn may_concern_tls(error: &Error) -> bool {
     let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref());
     error.code() == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
-        || cause.is_some_and(|io: &std::io::Error| io.kind() == std::io::ErrorKind::InvalidData)
+        || cause.is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::InvalidData)
 }
 
 /// The builder's certificates come before the files that the URL names.
 fn connector(url: &Url, mode: SslMode, mut settings: TlsSettings) -> Result<Connector, String> {
     let read = |parameter: &str, path: &str| {
-        std::fs::read(path).map_err(|error| format!("{parameter}: can't read {path:?}: {error}"))
+        let text = std::fs::read(path);
+        let text = text.map_err(|error| format!("{parameter}: can't read {path:?}: {error}"))?;
+        let checked = match parameter {
+            "sslkey" => pem::private_key(&text).map(drop),
+            _ => pem::certificates(&text).map(drop),
+        };
+        checked.map_err(|why| format!("{parameter}: {path:?}: {why}"))?;
+        Ok::<_, String>(text)
     };
     if mode != SslMode::Disable {
         let ca_file = url.ca_file.as_deref().filter(|path| *path != "system");

@@ -5,26 +5,34 @@ use std::net::IpAddr;
 
 use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
-use tokio_postgres::config::{self, TargetSessionAttrs};
+use tokio_postgres::config;
 
 use super::hosts::Host;
 
-/// Settings of other clients' pools, which a shared `DATABASE_URL` often carries.
+/// What a shared `DATABASE_URL` often carries, and means nothing for locks. Parameters that would
+/// make a connection safer are not here, so they are refused.
 const IGNORED: &[&str] = &[
-    "client_encoding",
-    "connection_limit",
-    "pool_health_check_period",
-    "pool_max_conn_idle_time",
-    "pool_max_conn_lifetime",
-    "pool_max_conns",
-    "pool_min_conns",
-    "pool_timeout",
-    "socket_timeout",
-    "statement-cache-capacity",
-    "statement_cache_size",
+    // libpq. The request timeout and the manager's pings do the job of its timers.
+    "client_encoding connect_timeout fallback_application_name gssdelegation gsslib krbsrvname",
+    "keepalives keepalives_count keepalives_idle keepalives_interval keepalives_retries",
+    "load_balance_hosts sslcompression sslsni tcp_user_timeout",
+    // Prisma, sqlx and node-postgres
+    "connection_limit max_connection_lifetime max_idle_connection_lifetime single_use_connections",
+    "socket_timeout statement-cache-capacity statement_cache_size uselibpqcompat",
+    // pgx and pq
+    "binary_parameters default_query_exec_mode description_cache_capacity min_read_buffer_size",
+    "prefer_simple_protocol statement_cache_capacity statement_cache_mode",
+    // Rails, SQLAlchemy and hosted services
+    "checkout_timeout encoding pool prepared_statement_cache_size prepared_statements reconnect",
+    "supa workaround",
+    // Settings for the application's own sessions
+    "idle_in_transaction_session_timeout lock_timeout search_path statement_timeout timezone",
 ];
+const IGNORED_PREFIXES: [&str; 2] = ["pool_", "options["];
 
 const DEFAULT_PORT: u16 = 5432;
+const NEEDS_PRIMARY: &str = "target_session_attrs must be any, read-write or primary: \
+                             a lock is a write, which a read-only server refuses";
 const MUST_ENCODE: &str = "write @, / and ? in a password as %40, %2F and %3F";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,41 +82,48 @@ impl Url {
         let mut for_library = Vec::new();
         for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
             let is_name = |name: &str| name.chars().all(|c| c.is_alphabetic() || "_-".contains(c));
+            let decode = |text| percent_decode_str(text).decode_utf8_lossy();
             let (name, value) = (parameter.split_once('='))
-                .filter(|(name, _)| is_name(name))
+                .map(|(name, value)| (decode(name), decode(value)))
+                .filter(|(name, _)| is_name(name) || is_ignored(name))
                 .ok_or_else(|| format!("a parameter is not NAME=VALUE; {MUST_ENCODE}"))?;
-            let value = percent_decode_str(value).decode_utf8_lossy();
-            if !lists.take(name, &value)? && !url.take(name, &value)? {
+            if !lists.take(&name, &value)? && !url.take(&name, &value)? {
                 // tokio-postgres would take an @ here for the end of the password.
                 for_library.push(parameter.replace('@', "%40"));
             }
         }
         url.config = read_by_library(&without_hosts(address), &for_library.join("&"))?;
         url.hosts = lists.into_hosts()?;
-        if url.config.get_target_session_attrs() == TargetSessionAttrs::ReadOnly {
-            return Err("target_session_attrs=read-only can't work, as a lock is a write".into());
-        }
-        // A dial makes this check itself. Pgpool-II could send that of tokio-postgres to a standby.
-        url.config.target_session_attrs(TargetSessionAttrs::Any);
         Ok(url)
     }
 
     /// False for a parameter that is for tokio-postgres to read.
     fn take(&mut self, name: &str, value: &str) -> Result<bool, String> {
+        let given = (!value.is_empty()).then(|| value.to_owned());
         match name {
             "sslmode" | "ssl-mode" => self.ssl_mode = Some(ssl_mode(value)?),
+            // asyncpg's name for it.
+            "ssl" if ssl_mode(value).is_ok() => {
+                self.ssl_mode = self.ssl_mode.or(ssl_mode(value).ok())
+            }
             "ssl" if truth(name, value)? => drop(self.ssl_mode.get_or_insert(SslMode::Require)),
             "ssl" => drop(self.ssl_mode.get_or_insert(SslMode::Disable)),
-            "sslrootcert" => self.ca_file = Some(value.to_owned()),
-            "sslcert" => self.certificate_file = Some(value.to_owned()),
-            "sslkey" => self.key_file = Some(value.to_owned()),
-            "schema" if value.is_empty() || value.contains('\0') => {
-                return Err("schema must be the name of a schema".into());
-            }
+            "sslrootcert" | "ssl-root-cert" | "ssl-ca" => self.ca_file = given,
+            "sslcert" | "ssl-cert" => self.certificate_file = given,
+            "sslkey" | "ssl-key" => self.key_file = given,
             "schema" => self.schema = Some(value.to_owned()),
             "pgbouncer" => self.pooled = Some(truth(name, value)?),
             "gssencmode" if value != "require" => {}
-            _ => return Ok(IGNORED.contains(&name)),
+            // A dial takes only a primary.
+            "target_session_attrs" => match value {
+                "any" | "read-write" | "primary" | "prefer-standby" => {}
+                _ => return Err(NEEDS_PRIMARY.into()),
+            },
+            // These ask for no more than we do anyway.
+            "sslcertmode" if value == "allow" => {}
+            "ssl_min_protocol_version" if ["TLSv1", "TLSv1.1", "TLSv1.2"].contains(&value) => {}
+            "ssl_max_protocol_version" if value == "TLSv1.3" => {}
+            _ => return Ok(given.is_none() || is_ignored(name)),
         }
         Ok(true)
     }
@@ -185,6 +200,12 @@ impl HostLists {
     }
 }
 
+fn is_ignored(name: &str) -> bool {
+    let mut ignored = IGNORED.iter().flat_map(|names| names.split(' '));
+    ignored.any(|it| it.eq_ignore_ascii_case(name))
+        || IGNORED_PREFIXES.iter().any(|it| name.starts_with(it))
+}
+
 fn read_by_library(address: &str, query: &str) -> Result<Config, String> {
     let config = format!("postgres://{address}?{query}").parse();
     config.map_err(|error: tokio_postgres::Error| error.source().unwrap_or(&error).to_string())
@@ -243,7 +264,8 @@ mod tests {
 
     #[test]
     fn reads_the_forms_that_libpq_does() {
-        let url = Url::parse(" postgresql://app:p?w@a:1,[::1]/shop?sslmode=verify-ca&\n").unwrap();
+        let url = Url::parse(" postgresql://app:p?w@a:1,[::1]/shop?sslmode=verify-ca&ssl=allow&\n")
+            .unwrap();
         assert_eq!(url.config.get_password(), Some(&b"p?w"[..]));
         assert_eq!(url.addresses(), ["a:1", "[::1]:5432"]);
         assert_eq!(url.ssl_mode, Some(SslMode::VerifyCa));
@@ -272,13 +294,27 @@ mod tests {
 
     #[test]
     fn ignores_pool_settings_and_names_what_it_refuses() {
-        assert!(Url::parse("postgres://db/shop?connection_limit=5&pool_max_conns=9").is_ok());
+        for query in [
+            "connection_limit=5&pool_max_conns=9&pool_max_conn_lifetime_jitter=1s",
+            "target_session_attrs=primary&keepalives_count=3&tcp_user_timeout=9000",
+            "sslrootcert=&sslcert=&sslkey=&sslcrl=&ssl_min_protocol_version=TLSv1.2",
+            "supa=base-pooler.x&options[search_path]=a&options%5Bwork_mem%5D=4MB&TimeZone=UTC",
+            "max_idle_connection_lifetime=300&default_query_exec_mode=exec&ssl=prefer",
+        ] {
+            let url = Url::parse(&format!("postgres://db/shop?{query}")).expect(query);
+            assert!(url.ca_file.is_none() && url.config.get_options().is_none());
+        }
         for (query, named) in [
             ("currentSchema=x", "currentSchema"),
             ("sslmode=on", "sslmode"),
             ("gssencmode=require", "gssencmode"),
             ("pgbouncer=maybe", "pgbouncer"),
-            ("schema=", "schema"),
+            ("sslcrl=revoked.pem", "sslcrl"),
+            ("sslmod=verify-full", "sslmod"),
+            (
+                "ssl_min_protocol_version=tlsv1.3",
+                "ssl_min_protocol_version",
+            ),
             ("host=", "no host"),
             ("port=65536", "port"),
             ("port=1,2", "one port"),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::model::timing::CLOCK_SLACK;
-use crate::model::{Access, Holder, Process, Standing, Who};
+use crate::model::{Access, Holder, Process, ResultText, Standing, Who};
 use crate::store::{ClientId, HandOver, Owner};
 
 /// The store's time: microseconds since 1970.
@@ -22,8 +22,7 @@ pub(crate) struct Entry {
     pub written: Micros,
     /// Only a waiter has one, from its latest request.
     pub hand_over: Option<HandOver>,
-    /// It is a keeper because its body was cut short.
-    pub lingers: bool,
+    pub mark: Mark,
     pub who: Who,
 }
 
@@ -35,6 +34,19 @@ pub(crate) enum Role {
     },
     /// It has released, but the key stays taken for a while.
     Keeper,
+}
+
+/// Why a keeper keeps its key, or how a holder came by it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Mark {
+    None,
+    /// Its body was cut short.
+    Lingers,
+    Finished(ResultText),
+    /// Its ids are those of a voucher.
+    Detached,
+    /// It holds by a voucher, which had this long left at `since`.
+    Resumed(Micros),
 }
 
 pub(crate) fn later(time: Micros, span: Duration) -> Micros {
@@ -51,8 +63,9 @@ impl Entry {
     }
 
     /// After the clock has stepped back, gives the entry no more life than its last write did.
+    /// A result stays for longer instead, as reading one must write nothing.
     pub(super) fn follow_clock(&mut self, now: Micros) {
-        if self.written > later(now, CLOCK_SLACK) {
+        if self.written > later(now, CLOCK_SLACK) && !matches!(self.mark, Mark::Finished(_)) {
             self.expire_at(now + self.expires.saturating_sub(self.written), now);
         }
     }
@@ -62,10 +75,12 @@ impl Entry {
             who: self.who.clone(),
             access: self.access,
             since: self.since,
-            standing: match self.role {
-                Role::Keeper if self.lingers => Standing::Lingering,
-                Role::Keeper => Standing::Kept,
-                Role::Waiter | Role::Holder { .. } => Standing::Active,
+            standing: match (self.role, &self.mark) {
+                (Role::Waiter | Role::Holder { .. }, _) => Standing::Active,
+                (Role::Keeper, Mark::Lingers) => Standing::Lingering,
+                (Role::Keeper, Mark::Finished(_)) => Standing::Finished,
+                (Role::Keeper, Mark::Detached) => Standing::Detached,
+                (Role::Keeper, Mark::None | Mark::Resumed(_)) => Standing::Kept,
             },
         })
     }

@@ -3,9 +3,11 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use super::entry::{Entry, Micros, Role, later};
+use super::entry::{Entry, Mark, Micros, Role, later};
 use super::state::Record;
-use crate::model::timing::{CALL_WINDOW, WAITER_LIFE};
+use crate::model::timing::{
+    CALL_WINDOW, FAR_BACK, FAR_BACK_IN_A_ROW, FAR_WAITER_LIFE, WAITER_LIFE,
+};
 use crate::model::{Access, Holder};
 use crate::store::{Blocked, Claim, ClientId, HandOver, Hint, Identity, InLine, Owner, Place};
 
@@ -67,16 +69,20 @@ impl Operation<'_> {
                 .max(waiters.last().map_or(0, |last| last.since + 1)),
             (None, Place(since)) => since,
         };
+        let life = match line {
+            Some(line) if line.is_far => FAR_WAITER_LIFE,
+            _ => WAITER_LIFE,
+        };
         let waiter = Entry {
             client: self.client.client,
             owner: claim.owner,
             role: Role::Waiter,
             access: claim.access,
             since,
-            expires: later(self.now, WAITER_LIFE),
+            expires: later(self.now, life),
             written: self.now,
             hand_over: line.and_then(|line| line.hand_over),
-            lingers: false,
+            mark: Mark::None,
             who: self.client.who(claim),
         };
         match known {
@@ -135,10 +141,16 @@ impl Operation<'_> {
         called
     }
 
-    /// Tells the waiters at these positions to ask.
+    /// Tells the waiters at these positions to ask. One that joined far back may have died, and must
+    /// not keep the others out for the whole of its long life.
     pub fn call_in(&mut self, positions: Range<usize>) {
-        let waiters = self.record.waiters[positions].iter();
-        (self.notices).extend(waiters.map(|waiter| (waiter.client, Hint::CalledIn(waiter.owner))));
+        let latest = later(self.now, WAITER_LIFE);
+        for waiter in &mut self.record.waiters[positions] {
+            if waiter.expires > latest {
+                waiter.expire_at(latest, self.now);
+            }
+            (self.notices).push((waiter.client, Hint::CalledIn(waiter.owner)));
+        }
     }
 
     /// At most `CALL_WINDOW` are called in at once. When one of them enters, this calls one more.
@@ -153,10 +165,20 @@ impl Operation<'_> {
         let obstacles = record.entries().take(record.holders.len().max(1));
         let soonest = obstacles.map(|entry| entry.expires).min();
         let first = record.entries().next();
+        let far_back = if record.is_row {
+            FAR_BACK_IN_A_ROW
+        } else {
+            FAR_BACK
+        };
+        let is_far = (record.waiters.get(far_back)).is_some_and(|far| far.since <= place.0);
+        // The first in line always expires soon. Those near it are enough to notice that.
+        let soonest = soonest.filter(|_| !is_far || !record.holders.is_empty());
         Blocked {
             holder: first.map_or_else(Holder::unknown, Entry::describe),
             place,
             expires_in: soonest.map(|expires| Duration::from_micros(expires - self.now)),
+            is_far,
+            result: None,
         }
     }
 }

@@ -11,9 +11,13 @@
 //! holders. One that can take a hand-over, and whose process listens, becomes a holder there and
 //! then, with its whole lease. Any other is called in, and its room is kept until it asks.
 //!
+//! A holder may also settle: it becomes a keeper with a result, or one that a voucher can turn into a
+//! holder again. `legacy` has those rules.
+//!
 //! A store that can't run this code, but only a script, is held to it by a differential test.
 
 mod entry;
+mod legacy;
 mod line;
 mod pause;
 mod state;
@@ -21,11 +25,11 @@ mod state;
 use std::time::Duration;
 
 use self::entry::later;
-pub(crate) use self::entry::{Entry, Micros, Role};
+pub(crate) use self::entry::{Entry, Mark, Micros, Role};
 use self::line::Operation;
 pub(crate) use self::line::{Listens, Notices};
 pub(crate) use self::state::{Neighbours, Record};
-use super::{Claim, Forced, Hint, Identity, InLine, Keep, Op, Owner, Place, Reply};
+use super::{Claim, Forced, Hint, Identity, InLine, Keep, Leaving, Op, Owner, Place, Reply};
 use crate::model::timing::WAITER_LIFE;
 
 impl Record {
@@ -46,11 +50,23 @@ impl Record {
             notices: Vec::new(),
         };
         let reply = match op {
-            Op::Acquire { claim, ttl, line } => operation.acquire(claim, *ttl, *line),
+            Op::Acquire {
+                claim, ttl, line, ..
+            } => operation.acquire(claim, *ttl, *line),
+            Op::Resume {
+                claim,
+                ttl,
+                voucher,
+            } => operation.resume(claim, *ttl, *voucher),
+            Op::Settle {
+                claim,
+                token,
+                legacy,
+            } => Reply::Settled(operation.settle(claim, *token, legacy)),
             Op::Renew { claim, ttl, token } => {
                 Reply::Renewed(operation.extend(claim, *ttl, Some(*token)).is_some())
             }
-            Op::Release { owner, leaving } => operation.release(*owner, leaving.keep()),
+            Op::Release { owner, leaving } => operation.release(*owner, *leaving),
             Op::Inspect => Reply::Inspected(operation.record.inspect(key, now)),
             Op::ForceRelease => Reply::Forced(operation.force_release()),
         };
@@ -65,6 +81,9 @@ impl Record {
 /// The operations.
 impl Operation<'_> {
     fn acquire(&mut self, claim: &Claim, ttl: Duration, line: Option<InLine>) -> Reply {
+        if let Some(finished) = self.replay(line) {
+            return Reply::Blocked(finished);
+        }
         // The owner may hold already: the request came twice, or it has not heard of its hand-over.
         if let Some(token) = self.extend(claim, ttl, None) {
             return Reply::Granted { token };
@@ -110,12 +129,21 @@ impl Operation<'_> {
         Some(held)
     }
 
-    fn release(&mut self, owner: Owner, keep: Keep) -> Reply {
+    fn release(&mut self, owner: Owner, leaving: Leaving) -> Reply {
         let now = self.now;
         self.record.prune(now);
-        let found = self.holder(owner).is_some() || self.waiter(owner).is_some();
+        let was_waiting = self.waiter(owner).is_some();
         self.leave_line(owner);
-        let leaver = self.end_hold(owner, keep);
+        let ended = |found| Reply::Released { found, pause: None };
+        if self.leaves_finished_key(owner) {
+            return ended(was_waiting);
+        }
+        if self.returns_voucher(owner, leaving) {
+            return ended(true);
+        }
+        let revoked = self.revoke(leaving);
+        let found = was_waiting || revoked.is_some() || self.holder(owner).is_some();
+        let leaver = revoked.or_else(|| self.end_hold(owner, leaving.keep()));
         let pause = leaver.as_ref().and_then(|leaver| self.break_streak(leaver));
         let called = self.admit(Owner::NONE, None);
         self.call_in(0..called);
@@ -123,8 +151,8 @@ impl Operation<'_> {
         // heartbeat, so the first of them is told when.
         if leaver.is_some()
             && let Some(kept_until) = self.holder(owner).map(|keeper| keeper.expires)
-            && kept_until < later(now, WAITER_LIFE)
             && let Some(first) = self.record.waiters.first()
+            && kept_until < later(now, WAITER_LIFE).max(first.expires)
         {
             let pause = Duration::from_millis((kept_until - now).div_ceil(1000) + 1);
             self.notices.push((first.client, Hint::Retry(pause)));
@@ -145,7 +173,11 @@ impl Operation<'_> {
             kept_until = kept_until.max(holder.expires);
         }
         if kept_until > now {
-            (holder.role, holder.lingers) = (Role::Keeper, kept_until == lingers_until);
+            holder.role = Role::Keeper;
+            holder.mark = match kept_until == lingers_until {
+                true => Mark::Lingers,
+                false => Mark::None,
+            };
             holder.expire_at(kept_until, now);
         } else {
             self.record.holders.retain(|other| !other.is(client, owner));
@@ -160,6 +192,7 @@ impl Operation<'_> {
         }
         self.record.prune(now);
         let holders = self.record.holders.drain(..);
+        let holders = holders.filter(|holder| !matches!(holder.mark, Mark::Finished(_)));
         self.notices
             .extend(holders.map(|holder| (holder.client, Hint::Check)));
         let called = self.admit(Owner::NONE, None);

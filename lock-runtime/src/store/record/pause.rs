@@ -8,7 +8,7 @@ use super::state::Neighbours;
 use crate::model::Access;
 use crate::model::timing::{
     BLIND_PAUSE, BLIND_STREAK, COURTEOUS_PAUSE, COURTEOUS_STREAK, CROWD, HEAD_START,
-    STREAK_PER_WAITER,
+    REJOIN_TOGETHER, STREAK_PER_WAITER,
 };
 use crate::store::Hint;
 
@@ -41,7 +41,8 @@ impl Operation<'_> {
         };
 
         for (position, waiter) in record.waiters.drain(..).enumerate() {
-            let pause = pause + HEAD_START * u32::from(position > 0);
+            let stagger = Duration::from_millis((position / REJOIN_TOGETHER) as u64);
+            let pause = pause + HEAD_START * u32::from(position > 0) + stagger;
             self.notices.push((waiter.client, Hint::Retry(pause)));
         }
         Some(pause + HEAD_START)

@@ -14,6 +14,8 @@ pub(crate) struct Record {
     /// Each new token is greater than this, even if the clock stands still.
     pub last_token: u64,
     pub neighbours: Neighbours,
+    /// It is kept in a row, so its waiters are far back sooner.
+    pub is_row: bool,
     /// When the present run of hand-overs began. Only a store with neighbours needs it.
     pub streak_began: Option<Micros>,
 }

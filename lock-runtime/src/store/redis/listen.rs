@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -15,9 +16,10 @@ use super::connection::subscriber::{Heard, Subscriber};
 use super::primary::Primary;
 use super::script::wire;
 use super::state::StoreState;
+use crate::log;
 use crate::model::LOG_TARGET;
 use crate::model::timing::REDIAL;
-use crate::store::link::{Backoff, jittered, keep_dialling};
+use crate::store::link::{Backoff, jittered, keep_dialling, wait_until};
 use crate::store::{Hint, Key, Notice, StoreError};
 
 /// The longest pause before a subscriber's first redial.
@@ -77,6 +79,7 @@ async fn listen_to(
         Subscriber::dial(primary.endpoint.clone())
     };
     let mut next = keep_dialling(REDIAL, dial).await;
+    let mut in_silence = Backoff::for_silence();
     while let Ok(subscriber) = next {
         let mut listener = Listener {
             store,
@@ -87,7 +90,8 @@ async fn listen_to(
             is_subscribed: false,
             followed: HashMap::new(),
         };
-        next = listener.run().await;
+        next = listener.run(&mut in_silence).await;
+        (store.hears_notices).fetch_and(!is_home, Ordering::Relaxed);
         if listener.is_subscribed {
             backoff.succeeded();
         }
@@ -110,7 +114,7 @@ struct Listener<'a> {
 
 impl Listener<'_> {
     /// Listens until the connection fails, or has gone silent and another is open in its place.
-    async fn run(&mut self) -> Result<Subscriber, StoreError> {
+    async fn run(&mut self, in_silence: &mut Backoff) -> Result<Subscriber, StoreError> {
         let own_channel = wire::notice_channel(&self.store.identity);
         self.subscriber.queue(cmd("SUBSCRIBE").arg(&own_channel));
         let mut changes = self.store.foreign_keys.changes.subscribe();
@@ -121,12 +125,20 @@ impl Listener<'_> {
         loop {
             tokio::select! {
                 heard = self.subscriber.next() => match heard? {
-                    Heard::Silence if replacement.is_terminated() => {
+                    Heard::Silence => {
                         self.store.routes_in_doubt.notify_one();
-                        replacement.set(Subscriber::dial(endpoint.clone()).fuse());
+                        // If the whole server is silent, the watchdog's dials are enough.
+                        let is_alone = self.primary.links.cleanup.healthy().is_some();
+                        if replacement.is_terminated() && (is_alone || self.store.is_cluster()) {
+                            let dial = wait_until(in_silence.next_start())
+                                .then(|()| Subscriber::dial(endpoint.clone()));
+                            replacement.set(dial.fuse());
+                        }
                     }
-                    Heard::Silence => {}
                     heard => {
+                        if replacement.is_terminated() && self.is_subscribed {
+                            in_silence.succeeded();
+                        }
                         replacement.set(Fuse::terminated());
                         match self.is_subscribed {
                             true => self.forward(heard, &own_channel),
@@ -150,12 +162,18 @@ impl Listener<'_> {
     }
 
     fn subscribed(&mut self, answer: Heard, own_channel: &str) -> Result<(), StoreError> {
+        if self.is_home {
+            let is_refused = matches!(answer, Heard::Error(_));
+            (self.store.hears_notices).store(!is_refused, Ordering::Relaxed);
+        }
         if let Heard::Error(fault) = answer {
             if fault.is_transient() {
                 return Err(fault);
             }
-            let error = fault.in_full();
-            tracing::info!(target: LOG_TARGET, %error, "can't subscribe to notices; waiters will poll");
+            log::write(move || {
+                let error = fault.in_full();
+                tracing::info!(target: LOG_TARGET, %error, "can't subscribe to notices; waiters will poll");
+            });
         }
         if !self.is_home {
             self.subscriber.queue(cmd("UNSUBSCRIBE").arg(own_channel));

@@ -19,6 +19,7 @@ mod state;
 mod topology;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 
@@ -103,9 +104,17 @@ impl Store for RedisStore {
         };
         tokio::join!(
             follow,
-            state.tend_primaries(),
+            state.tend_primaries(notify),
             listen::listen(state, notify)
         );
+    }
+
+    fn holds_back(&self, key: &str, unanswered: Option<Duration>) -> Option<Duration> {
+        self.state.holds_back(key, unanswered)
+    }
+
+    fn note_holds(&self, holds_locks: bool) {
+        self.state.watchdog.note_holds(holds_locks);
     }
 
     fn follow_foreign(&self, key: &Key, following: bool) {

@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use super::connection::endpoint::{Endpoint, Target};
 use super::topology::placement;
 use crate::store::link::{Backoff, Watchdog, WatchdogLinks};
-use crate::store::{ErrorKind, Key};
+use crate::store::{ErrorKind, Key, Notice};
 
 /// The longest pause between tries that no request waits for. The subscriber redials sooner, and
 /// tells holders of a new server.
@@ -49,8 +49,9 @@ impl Primary {
 
     /// Runs on the watchdog's thread for as long as this is a primary. On a cluster every primary's
     /// links stay open, since a held key can move to any of them with its slot.
-    pub async fn tend(&self, probe_stem: &str, prefix: &str) {
+    pub async fn tend(&self, probe_stem: &str, prefix: &str, notify: &(dyn Fn(Notice) + Sync)) {
         tokio::join!(
+            self.endpoint.pace.brake.report(notify),
             self.links.tend(LONGEST_PAUSE),
             self.test_placement(probe_stem, prefix)
         );

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
@@ -141,6 +142,8 @@ impl<'a> ScriptCall<'a> {
             Err(fault) => return Outcome::Failed(fault),
         };
         if may_grant && let Err(fault) = connection.server.grace.check() {
+            // This is no longer the server that was silent.
+            connection.endpoint.pace.brake.lift();
             respond(self.fail(fault, Op::is_acquire));
             if self.requests.is_empty() {
                 return Outcome::Answered;
@@ -154,13 +157,16 @@ impl<'a> ScriptCall<'a> {
             return Outcome::Split;
         }
 
-        let reply = self.evaluate(&connection);
+        let (sent, reply) = (Instant::now(), self.evaluate(&connection));
         let on_silence = || {
             self.node.pool.suspect_idle();
             self.store().routes_in_doubt.notify_one();
         };
         let reply = connection.await_reply(reply, self.patience(), self.deadline, on_silence);
-        let values = match reply.await {
+        let values = match reply
+            .await
+            .inspect(|_| connection.endpoint.pace.served(sent))
+        {
             Ok(Value::Array(values)) if values.len() == self.requests.len() => values,
             Ok(Value::ServerError(error)) => return self.refused(Refusal::of(&error), &connection),
             Ok(_) => {
@@ -183,7 +189,10 @@ impl<'a> ScriptCall<'a> {
         }
 
         let (holds, others): (Vec<_>, _) = answers.partition(|(_, reply)| {
-            matches!(reply, Ok(Reply::Granted { .. } | Reply::Renewed(true)))
+            matches!(
+                reply,
+                Ok(Reply::Granted { .. } | Reply::Renewed(true) | Reply::Settled(true))
+            )
         });
         respond(others);
         if !holds.is_empty() {
@@ -225,12 +234,11 @@ impl<'a> ScriptCall<'a> {
         let mut command = Cmd::with_capacity(4 + count * 6, 64 + count * 192);
         command.arg(name).arg(script);
         let store = self.store();
-        wire::encode(
-            &mut command,
-            &store.identity,
-            store.is_cluster(),
-            &self.requests,
-        );
+        let setting = wire::Setting {
+            is_cluster: store.is_cluster(),
+            pauses: store.pauses,
+        };
+        wire::encode(&mut command, &store.identity, setting, &self.requests);
         command
     }
 
@@ -243,6 +251,13 @@ impl<'a> ScriptCall<'a> {
         match wire::decode(request, value) {
             Ok(Reply::Released { pause, .. }) if self.repeated => {
                 Ok(Reply::Released { found: true, pause })
+            }
+            Ok(Reply::Blocked(mut blocked)) => {
+                blocked.is_far &= self.store().hears_notices.load(Ordering::Relaxed);
+                if blocked.is_far {
+                    connection.endpoint.pace.far_back();
+                }
+                Ok(Reply::Blocked(blocked))
             }
             Ok(reply) => Ok(reply),
             Err(message) => Err(self.server_fault(Refusal::new(&message), connection)),
@@ -341,8 +356,8 @@ impl<'a> ScriptCall<'a> {
     fn patience(&self) -> Duration {
         let timeout = self.store().dialer.timeout;
         let patience = self.requests.iter().filter_map(|request| request.patience);
-        let patience = patience.min().map(|time| time * 7 / 8);
-        patience.map_or(timeout, |time| time.min(timeout))
+        let patience = patience.min().filter(|time| *time < timeout);
+        patience.map_or(timeout, |time| time * 7 / 8)
     }
 
     fn store(&self) -> &'a StoreState {

@@ -53,7 +53,8 @@ impl RedisSession {
 
     fn needs_acks(&self, request: &Request) -> bool {
         self.nodes.store.replica_acks > 0
-            && matches!(request.op, Op::Acquire { .. } | Op::Renew { .. })
+            && (request.op.is_acquire()
+                || matches!(request.op, Op::Renew { .. } | Op::Settle { .. }))
     }
 
     async fn run(&self, requests: Vec<Request>, deadline: Instant, respond: Respond<'_>) {

@@ -1,6 +1,8 @@
 //! What all lanes share of a Redis deployment: its settings, and which primary has which keys.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
@@ -14,12 +16,14 @@ use super::primary::Primary;
 use super::script::wire;
 use super::topology::routes::Routes;
 use crate::store::link::Watchdog;
-use crate::store::{Identity, Settings};
+use crate::store::{Identity, Notice, Settings};
 
 pub(crate) struct StoreState {
     pub identity: Identity,
     pub dialer: Arc<Dialer>,
     pub replica_acks: u32,
+    /// Whether releases pause for other libraries.
+    pub pauses: bool,
     pub script_hash: String,
     pub prefix: String,
     /// How the keys start that test a server.
@@ -38,6 +42,7 @@ pub(crate) struct StoreState {
     /// A server that was taken for a primary refused a write.
     pub demoted: Notify,
     pub foreign_keys: ForeignKeys,
+    pub hears_notices: AtomicBool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,6 +62,7 @@ impl StoreState {
         Self {
             identity,
             replica_acks: settings.replica_acks,
+            pauses: settings.pauses,
             script_hash: redis::Script::new(wire::SCRIPT).get_hash().to_owned(),
             prefix: settings.prefix.clone(),
             probe_stem: dialer.probe_key.clone().unwrap_or_default(),
@@ -69,6 +75,7 @@ impl StoreState {
             routes_in_doubt: Notify::new(),
             demoted: Notify::new(),
             foreign_keys: ForeignKeys::new(),
+            hears_notices: AtomicBool::new(false),
         }
     }
 
@@ -85,6 +92,13 @@ impl StoreState {
             primaries.push(primary.clone());
             primary
         })
+    }
+
+    pub fn holds_back(&self, key: &str, unanswered: Option<Duration>) -> Option<Duration> {
+        let address = self.routes.borrow().primary_for(key).clone();
+        let primaries = self.primaries.lock();
+        let mut endpoints = primaries.iter().map(|primary| &primary.endpoint);
+        (endpoints.find(|it| *it.address() == address)?.pace).holds_back(unanswered)
     }
 
     /// Never empty.
@@ -131,11 +145,11 @@ impl StoreState {
         let _ = self.routes.subscribe().wait_for(is_changed).await;
     }
 
-    pub async fn tend_primaries(&self) {
+    pub async fn tend_primaries(&self, notify: &(dyn Fn(Notice) + Sync)) {
         loop {
             let primaries = self.primaries();
             tokio::select! {
-                _ = join_all(primaries.iter().map(|primary| primary.tend(&self.probe_stem, &self.prefix))) => {}
+                _ = join_all(primaries.iter().map(|primary| primary.tend(&self.probe_stem, &self.prefix, notify))) => {}
                 () = self.primaries_change(&primaries) => {}
             }
         }

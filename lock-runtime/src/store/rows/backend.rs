@@ -5,6 +5,7 @@
 //! error of the kind `Disconnected`, it closes the connection and tries once more on a new one.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
@@ -66,17 +67,26 @@ pub(crate) trait Rows: Send + Sync {
     /// The row of each key, in their order.
     async fn read(&self, keys: &[Key]) -> Result<Vec<Option<Row>>, StoreError>;
 
-    /// Makes each change, atomically, if its conditions hold. No key comes twice.
-    async fn write(&self, changes: &[(Key, Change)]) -> Result<Vec<Written>, StoreError>;
+    /// Makes each change, atomically, if its conditions hold. No key comes twice. It waits for a
+    /// row no longer than `patience`, and may then answer `No` for the other keys.
+    async fn write(
+        &self,
+        changes: &[(Key, Change)],
+        patience: Duration,
+    ) -> Result<Vec<Written>, StoreError>;
 
     /// Some of the keys that start with `prefix` and may have a live entry. The first page's
     /// `cursor` is empty.
     async fn scan(&self, prefix: &str, cursor: &[u8]) -> Result<Page, StoreError>;
 
-    /// Deletes some rows whose entries have all expired. True if there may be more.
-    async fn sweep(&self) -> Result<bool, StoreError>;
+    /// Deletes some rows whose entries have all expired, at a cost that doesn't grow with the table.
+    /// True if it is worth going on. The first call of a sweep usually finds nothing, and should be cheapest.
+    async fn sweep(&self, is_first: bool) -> Result<bool, StoreError>;
 
     async fn ping(&self) -> Result<(), StoreError>;
+
+    /// A call has stalled, and was dropped. Its statement must not stay on the server.
+    fn give_up(&self) {}
 }
 
 /// Some keys, and the cursor for the next page if there is one.
@@ -98,9 +108,22 @@ pub(crate) enum Change {
     /// Adds the row, durably, if there is none. Its `last_token` is the server's time, read when no
     /// other write of that key can come in between. With no holder, the row is empty.
     Create(Option<FirstHolder>),
-    /// Deletes the row, durably, if this is its `sole_owner` and it has not expired.
+    /// Deletes the row if this is its `sole_owner` and it has not expired. It needn't be durable.
     DeleteSole(OwnerId),
+    /// A backend may always answer `No`. The driver then reads the row and edits it, which takes a
+    /// round trip longer.
+    Finish(Finish),
     Edit(Edit),
+}
+
+impl Change {
+    pub(super) fn is_durable(&self) -> bool {
+        match self {
+            Self::Create(_) | Self::Finish(_) => true,
+            Self::DeleteSole(_) => false,
+            Self::Edit(edit) => edit.is_durable,
+        }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -111,14 +134,34 @@ pub(crate) struct FirstHolder {
     pub undated_entry: String,
 }
 
+/// Replaces a live holder's entry, durably, and gives the row a new version and no `sole_owner`.
+/// Every waiter that the row has afterwards is called in.
+#[derive(Debug, Clone)]
+pub(crate) struct Finish {
+    /// The holder's JSON starts with this. Then comes its token, as an offset from its first number.
+    pub holder: String,
+    pub token: u64,
+    pub life: Micros,
+    /// The new entry is the server's time, followed by this text.
+    pub undated_entry: String,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Written {
     /// A condition failed, and nothing was written.
     No,
+    /// Someone else has locked the row, and nothing was written.
+    Blocked,
     Created {
         token: u64,
     },
     Yes,
     /// An edit with a new version was made, but someone else had come or gone since the read.
     OnChangedRow,
+}
+
+impl Written {
+    pub(crate) fn is_made(self) -> bool {
+        !matches!(self, Self::No | Self::Blocked)
+    }
 }

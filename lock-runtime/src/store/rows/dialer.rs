@@ -1,21 +1,18 @@
 //! A backend's connections, as `store/link` keeps them.
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::{Instant, timeout_at};
 
 use super::backend::{Backend, Purpose, Rows};
+use super::blocked::BlockedKeys;
+use super::unflushed::Unflushed;
 use crate::store::link::{self, Dial, Dialled, Endpoint, Pulse, Server, ServerId};
-use crate::store::{Hint, Identity, Key, Lane, Notice, Op, Owner, Reply, Request, StoreError};
-
-/// By default, PostgreSQL flushes a commit that didn't wait within 600 ms.
-const FLUSHED_AFTER: Duration = Duration::from_secs(2);
+use crate::store::{Hint, Identity, Key, Lane, Notice, Owner, StoreError};
 
 pub(super) type Connection = link::Connection<Dialer>;
 
@@ -23,8 +20,8 @@ pub(super) struct Dialer {
     pub backend: Box<dyn Backend>,
     pub identity: Identity,
     pub notices: UnboundedSender<Notice>,
-    /// Releases that didn't wait for the disk, oldest first. They go again after a reconnect.
-    pub unflushed: Mutex<VecDeque<(Instant, Key, Owner)>>,
+    pub unflushed: Unflushed,
+    pub blocked: BlockedKeys,
 }
 
 impl Dialer {
@@ -33,16 +30,9 @@ impl Dialer {
         let _ = self.notices.send(notice);
     }
 
-    /// Call it only when the server has just answered, which shows that it has had time to flush.
-    pub fn note_release(&self, (request, reply): (&Request, &Reply)) {
-        if let Op::Release { owner, leaving } = request.op
-            && leaving.keep().is_nothing()
-            && matches!(reply, Reply::Released { found: true, .. })
-        {
-            let mut unflushed = self.unflushed.lock();
-            let flushed = unflushed.partition_point(|it| it.0.elapsed() > FLUSHED_AFTER);
-            unflushed.drain(..flushed);
-            unflushed.push_back((Instant::now(), request.key.clone(), owner));
+    pub fn release_again(&self, releases: Vec<(Key, Owner)>) {
+        for (key, owner) in releases {
+            self.notify(Notice::Key(key, Hint::Undone(owner)));
         }
     }
 }
@@ -76,6 +66,10 @@ impl Dial for Dialer {
         let opened = timeout_at(deadline, dialer.backend.dial(purpose, deadline)).await;
         let opened = opened.unwrap_or_else(|_| Err(endpoint.timed_out()));
         let opened = opened.map_err(StoreError::unsent)?;
+        // Any new connection may be the first after a crash, and its writes must not pass for a flush.
+        if lane.is_some() {
+            dialer.release_again(dialer.unflushed.reconnected());
+        }
         let (run, history) = (Some(opened.run), opened.history);
         Ok(Dialled {
             server: endpoint.meet(ServerId { run, history }, began, |_, _| None)?,
@@ -95,9 +89,6 @@ impl Dial for Dialer {
         if lane != Some(Lane::Caller) {
             self.notify(Notice::Reconnected);
         }
-        for (_, key, owner) in self.unflushed.lock().drain(..) {
-            self.notify(Notice::Key(key, Hint::Undone(owner)));
-        }
     }
 }
 
@@ -111,7 +102,8 @@ impl Connection {
     }
 
     /// The connection is suspect after a silence of `patience`. If the call stalls until `deadline`
-    /// it is closed, since every later statement would wait behind this one.
+    /// its statement is ended, since every later one would wait behind it. The connection stays, as a
+    /// server that is overloaded can least afford new ones.
     pub(super) async fn call_by<T>(
         &self,
         deadline: Instant,
@@ -119,11 +111,17 @@ impl Connection {
         call: impl Future<Output = Result<T, StoreError>>,
     ) -> Result<T, StoreError> {
         let (timeout, sent) = (self.endpoint.pace.timeout, Instant::now());
-        let call = call.inspect(|_| self.pulse.heard());
+        let call = call.inspect(|outcome| {
+            if !outcome.as_ref().is_err_and(StoreError::is_disconnection) {
+                self.pulse.heard();
+            }
+        });
         let outcome = (self.await_reply(call, patience.unwrap_or(timeout), deadline, || ())).await;
         let has_stalled = deadline > sent + timeout / 2 && Instant::now() >= deadline;
-        if (outcome.as_ref()).is_err_and(|fault| fault.is_disconnection() || has_stalled) {
-            self.ended.cancel();
+        match &outcome {
+            Err(fault) if fault.is_disconnection() => self.ended.cancel(),
+            Err(_) if has_stalled => self.client.give_up(),
+            _ => {}
         }
         match outcome {
             Ok(_) if self.server.superseded.is_cancelled() => Err(StoreError::superseded()),

@@ -9,8 +9,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Access, Who};
-use crate::store::record::{Entry, Micros, Record, Role};
+use crate::model::{Access, ResultText, Who};
+use crate::store::record::{Entry, Mark, Micros, Record, Role};
 use crate::store::{ClientId, Owner};
 
 /// The layout of a row that this version writes. Rows of any other format are left alone.
@@ -19,6 +19,10 @@ pub(crate) const FORMAT: i16 = 1;
 pub(crate) const WAITER: &str = r#""role":"waiter""#;
 /// An entry's JSON names its owner, and then goes on with this.
 pub(crate) const AFTER_OWNER: &str = r#","role":"#;
+
+/// Ends the `function` of a finished key's keeper. A version that knows no `result` drops that field
+/// if it rewrites the entry, but keeps this, and the work is still not done twice.
+const FINISHED: &str = "\x1efinished";
 
 /// Later than any real time, and low enough that adding a lease can't overflow.
 const END_OF_TIME: Micros = 1 << 60;
@@ -43,11 +47,17 @@ struct Fields<'a> {
     since: i64,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     lingers: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    detached: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resumed: Option<i64>,
     pid: u32,
     host: Cow<'a, str>,
     function: Cow<'a, str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     note: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    result: Option<Cow<'a, str>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -109,6 +119,7 @@ impl Content {
             holders,
             waiters,
             last_token: self.last_token,
+            is_row: true,
             ..Record::default()
         }
     }
@@ -119,6 +130,12 @@ pub(super) fn owner_id(client: ClientId, owner: Owner) -> OwnerId {
     id[..16].copy_from_slice(&client.0.to_be_bytes());
     id[16..].copy_from_slice(&owner.0.to_be_bytes());
     id
+}
+
+/// The JSON of this owner's entry starts with this text and then its token's offset, if it holds.
+pub(super) fn holder_prefix(client: ClientId, owner: Owner) -> String {
+    let (client, owner) = (client.0, owner.0);
+    format!(r#"{{"client":"{client:032x}","owner":{owner}{AFTER_OWNER}{{"holder":"#)
 }
 
 /// Set if the record has one entry, and a release would just remove it.
@@ -137,6 +154,13 @@ pub(super) fn encode(entry: &Entry) -> String {
 /// All of an entry's text but the time that it starts with.
 pub(super) fn encode_undated(entry: &Entry) -> String {
     let offset = |time: Micros| time as i64 - entry.written as i64;
+    let (function, result) = match &entry.mark {
+        Mark::Finished(result) => {
+            let function = [&entry.who.function, FINISHED].concat();
+            (function.into(), Some(result.as_str().into()))
+        }
+        _ => (Cow::Borrowed(&*entry.who.function), None),
+    };
     let fields = Fields {
         client: format!("{:032x}", entry.client.0).into(),
         owner: entry.owner.0,
@@ -147,11 +171,17 @@ pub(super) fn encode_undated(entry: &Entry) -> String {
         },
         access: entry.access.into(),
         since: offset(entry.since),
-        lingers: entry.lingers,
+        lingers: entry.mark == Mark::Lingers,
+        detached: entry.mark == Mark::Detached,
+        resumed: match entry.mark {
+            Mark::Resumed(left) => Some(left as i64),
+            _ => None,
+        },
         pid: entry.who.pid,
         host: Cow::Borrowed(&entry.who.host),
-        function: Cow::Borrowed(&entry.who.function),
+        function,
         note: entry.who.note.as_deref().map(Cow::Borrowed),
+        result,
     };
     let json = serde_json::to_string(&fields).expect("numbers and strings are valid JSON");
     format!(" {} {}", offset(entry.expires), in_ascii(json))
@@ -174,6 +204,14 @@ fn decode(text: &str) -> Option<Entry> {
     let (life, json) = rest.split_once(' ')?;
     let written = time(0, written.parse().ok()?)?;
     let fields: Fields<'_> = serde_json::from_str(json).ok()?;
+    let finisher = fields.function.strip_suffix(FINISHED);
+    let mark = match (finisher, fields.resumed) {
+        (Some(_), _) => Mark::Finished(ResultText::new(&fields.result.unwrap_or_default())),
+        (_, Some(left)) => Mark::Resumed(time(0, left)?),
+        _ if fields.detached => Mark::Detached,
+        _ if fields.lingers => Mark::Lingers,
+        _ => Mark::None,
+    };
     Some(Entry {
         client: ClientId(u128::from_str_radix(&fields.client, 16).ok()?),
         owner: Owner(fields.owner),
@@ -193,11 +231,11 @@ fn decode(text: &str) -> Option<Entry> {
         expires: time(written, life.parse().ok()?)?,
         written,
         hand_over: None,
-        lingers: fields.lingers,
+        mark,
         who: Who {
             pid: fields.pid,
             host: fields.host.into_owned(),
-            function: fields.function.into_owned(),
+            function: finisher.unwrap_or(&fields.function).to_owned(),
             note: fields.note.map(Into::into),
         },
     })
@@ -258,6 +296,26 @@ mod tests {
             assert_eq!(keeper.describe().is_lingering(), lingers);
             assert_eq!(encode(keeper), text);
         }
+    }
+
+    #[test]
+    fn finished_detached_and_resumed_entries_are_read_and_written_back() {
+        let [holder, keeper, _] = FORMAT_1;
+        let bare = keeper.replace(r#""f"}"#, r#""f\u001efinished"}"#);
+        let finished = bare.replace('}', r#","result":"[\"\u00e9\"]"}"#);
+        let with = |text: &str, field| text.replace(r#""pid""#, &format!(r#"{field},"pid""#));
+        let cases = [
+            (finished, Mark::Finished(ResultText::new(r#"["é"]"#))),
+            (with(keeper, r#""detached":true"#), Mark::Detached),
+            (with(holder, r#""resumed":70"#), Mark::Resumed(70)),
+        ];
+        for (text, mark) in cases {
+            let entry = &record_of(&[&text]).unwrap().holders[0];
+            assert_eq!((&entry.mark, &*entry.who.function), (&mark, "f"));
+            assert_eq!(encode(entry), text);
+        }
+        let rewritten = &record_of(&[&bare]).unwrap().holders[0];
+        assert_eq!(rewritten.mark, Mark::Finished(ResultText::default()));
     }
 
     #[test]

@@ -11,6 +11,7 @@
 //! write. If they fail, the task goes into the next round. `format` has the stored entries.
 
 mod backend;
+mod blocked;
 mod dialer;
 mod edit;
 pub(crate) mod format;
@@ -21,6 +22,7 @@ mod session;
 mod task;
 #[cfg(test)]
 mod tests;
+mod unflushed;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,14 +31,16 @@ use async_trait::async_trait;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 
 pub(crate) use self::backend::{
-    Backend, Change, FirstHolder, Opened, Page, Purpose, Row, Rows, Written,
+    Backend, Change, Finish, FirstHolder, Opened, Page, Purpose, Row, Rows, Written,
 };
+use self::blocked::BlockedKeys;
 use self::dialer::Dialer;
 pub(crate) use self::edit::Edit;
 use self::polling::Polls;
 use self::session::RowSession;
 use super::link::{Endpoint, Watchdog, WatchdogLinks};
 use super::{Identity, Lane, Notice, Session, Store, StoreError};
+use crate::log;
 use crate::model::timing::REDIAL;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
@@ -58,6 +62,7 @@ impl RowStore {
             identity,
             notices,
             unflushed: Default::default(),
+            blocked: BlockedKeys::new(timeout),
         };
         let (endpoint, watchdog) = (Endpoint::new(dialer, timeout), Watchdog::default());
         Arc::new(Self {
@@ -69,16 +74,22 @@ impl RowStore {
         })
     }
 
-    /// Removes dead holders' rows. They block no one, so a failure can wait for the next sweep.
+    /// Removes the rows of dead holders and old results. They block no one, so a failure can wait
+    /// for the next sweep.
     async fn keep_sweeping(&self) {
         let sweep = async || {
             let connection = self.links.cleanup.connection().await?;
-            while connection.call(connection.client.sweep()).await? {}
+            let mut is_first = true;
+            while connection.call(connection.client.sweep(is_first)).await? {
+                is_first = false;
+            }
             Ok::<_, StoreError>(())
         };
         loop {
             if let Err(fault) = sweep().await {
-                tracing::debug!(error = %fault.in_full(), "expired locks were not swept");
+                log::write(move || {
+                    tracing::debug!(error = %fault.in_full(), "expired locks were not swept");
+                });
             }
             tokio::time::sleep(SWEEP_INTERVAL).await;
         }
@@ -109,11 +120,20 @@ impl Store for RowStore {
         };
         tokio::join!(
             forward,
+            self.endpoint.pace.brake.report(notify),
             self.links.tend(REDIAL),
             self.polls.run(&self.links.cleanup),
             self.keep_sweeping(),
             self.endpoint.target.backend.tend(),
         );
+    }
+
+    fn note_holds(&self, holds_locks: bool) {
+        self.watchdog.note_holds(holds_locks);
+    }
+
+    fn holds_back(&self, _: &str, unanswered: Option<Duration>) -> Option<Duration> {
+        self.endpoint.pace.holds_back(unanswered)
     }
 
     #[cfg(feature = "cli")]

@@ -1,13 +1,14 @@
 //! What to write for one key's requests, and what to answer if that succeeds. It does no I/O.
 //!
-//! [`Record::apply`] makes every decision, on a row that was read. Two guesses save that read where
-//! no one else wants the key: that a new acquire finds no row, and that a release finds its own
-//! entry alone.
+//! [`Record::apply`] makes every decision, on a row that was read. Three guesses save that read: that
+//! a new acquire finds no row, that a release finds its own entry alone, and that a holder which
+//! stores a result still holds.
 
-use super::backend::{Change, FirstHolder, Row};
+use super::backend::{Change, Finish, FirstHolder, Row};
 use super::edit::Edit;
 use super::format::{self, Content, FORMAT};
-use crate::store::record::{Micros, Notices, Record};
+use crate::model::Bequest;
+use crate::store::record::{Entry, Micros, Notices, Record};
 use crate::store::{Hint, Identity, Leaving, Op, Owner, Place, Reply, StoreError};
 
 /// A placeholder for the server's time in a new row. Only offsets from it are stored.
@@ -32,10 +33,37 @@ pub(super) struct Plan {
 
 /// The plan for a first try that needs no read, if there is one.
 pub(super) fn guess(us: &Identity, key: &str, ops: &[&Op]) -> Option<Plan> {
-    let is_new = |op: &&Op| matches!(op, Op::Acquire { line, .. } if line.is_none_or(|it| it.place == Place::BACK));
-    match ops {
-        [Op::Release { owner, leaving }] if leaving.keep().is_nothing() => Some(Plan {
-            change: Some(Change::DeleteSole(format::owner_id(us.client, *owner))),
+    if let [
+        Op::Settle {
+            claim,
+            token,
+            legacy,
+        },
+    ] = ops
+        && let Bequest::Result(_) = legacy.content
+    {
+        let keeper = Entry::settled(us, claim, legacy, CREATION, CREATION);
+        return Some(Plan {
+            change: Some(Change::Finish(Finish {
+                holder: format::holder_prefix(us.client, claim.owner),
+                token: *token,
+                life: keeper.expires - CREATION,
+                undated_entry: format::encode_undated(&keeper),
+            })),
+            replies: vec![Reply::Settled(true)],
+            ..Plan::default()
+        });
+    }
+    // A caller that would take a result reads first, so that a replay writes nothing.
+    let is_new = |op: &&Op| match op {
+        Op::Acquire {
+            line, remembers, ..
+        } => !remembers && line.is_none_or(|it| it.place == Place::BACK),
+        _ => false,
+    };
+    match (ops.first()?.plain_release(), ops.len()) {
+        (Some(owner), 1) => Some(Plan {
+            change: Some(Change::DeleteSole(format::owner_id(us.client, owner))),
             replies: vec![Reply::Released {
                 found: true,
                 pause: None,
@@ -60,12 +88,15 @@ pub(super) fn decide(
     // A repeated acquire rewrites its entry, so that its commit also waits for the standbys.
     let mut edit = Edit::between(&stored, &plan.record, us.client, now);
     edit.notices = notices;
-    // Only a plain release is sent again after a crash.
-    edit.is_durable |= ops.iter().any(|op| match op {
-        Op::Release { leaving, .. } => !leaving.keep().is_nothing(),
-        op => matches!(op, Op::ForceRelease),
+    let removes = |op: &Op| matches!(op, Op::Release { .. } | Op::ForceRelease);
+    edit.is_durable |= ops
+        .iter()
+        .any(|op| removes(op) && op.plain_release().is_none());
+    // In a crowd every write finds a changed row, so calling in must not write just to tidy up.
+    let calls_no_one = edit.notices.is_empty() && plan.hints.is_empty() && !plan.record.is_empty();
+    let only_looks = ops.iter().all(|op| {
+        matches!(op, Op::Inspect) || calls_no_one && op.plain_release() == Some(Owner::NONE)
     });
-    let only_looks = ops.iter().all(|op| matches!(op, Op::Inspect));
     let writes = !only_looks && (!edit.is_empty() || plan.record.is_empty());
     let change = writes.then_some(Change::Edit(edit));
     Ok(Plan { change, ..plan })
@@ -83,7 +114,7 @@ fn without_row(us: &Identity, key: &str, ops: &[&Op]) -> Plan {
                 undated_entry: format::encode_undated(entry),
             })));
         }
-        _ if ops.iter().any(|op| op.is_acquire()) => {
+        _ if ops.iter().any(|op| matches!(op, Op::Acquire { .. })) => {
             (plan.change, plan.replies) = (Some(Change::Create(None)), Vec::new());
         }
         _ => {}

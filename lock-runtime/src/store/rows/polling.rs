@@ -20,6 +20,8 @@ use crate::store::{ClientId, Hint, Key, Notice, Owner};
 const WAITER_INTERVAL: Duration = Duration::from_millis(20);
 /// A holder looks only for a forced release.
 const HOLDER_INTERVAL: Duration = Duration::from_millis(250);
+/// About as often as an idle connection is pinged.
+const EASING_INTERVAL: Duration = Duration::from_secs(1);
 /// With many keys, polls become rarer so that they leave the connection to requests.
 const REST_PER_POLL_TIME: u32 = 4;
 
@@ -50,7 +52,7 @@ impl Polls {
 
     /// It sleeps for good where notices arrive, as no entry is ever added then.
     pub async fn run(&self, link: &Link<Dialer>) {
-        let mut rest = Duration::ZERO;
+        let (mut rest, mut next_easing) = (Duration::ZERO, Instant::now());
         loop {
             if self.by_key.lock().is_empty() {
                 self.first_added.notified().await;
@@ -58,7 +60,11 @@ impl Polls {
             sleep(WAITER_INTERVAL.max(rest)).await;
             let started = Instant::now();
             for page in self.due_by(started).chunks(MOST_KEYS) {
-                self.poll(link, page).await;
+                // A connection that polls is never idle, so it sends no ping that could ease the brake.
+                if self.poll(link, page).await.is_some() && started >= next_easing {
+                    link.endpoint.pace.brake.allow_one();
+                    next_easing = started + EASING_INTERVAL;
+                }
             }
             rest = started.elapsed() * REST_PER_POLL_TIME;
         }

@@ -1,16 +1,15 @@
 //! One try at the tasks of a batch: read the rows, plan, write, and answer.
 
-use std::iter::zip;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::backend::Written;
+use super::backend::{Change, Written};
 use super::dialer::Connection;
 use super::plan::{self, Plan};
 use super::polling::Polls;
 use super::task::Task;
-use crate::store::{Answer, Notice, Op, Reply, StoreError};
+use crate::store::{Answer, Key, Notice, Op, Reply, Request, StoreError};
 
 pub(super) struct Round<'a> {
     pub connection: &'a Connection,
@@ -27,6 +26,7 @@ impl Round<'_> {
         let (mut guessed, mut to_read) = (Vec::new(), Vec::new());
         let held_back = self.connection.server.grace.check();
         for mut task in tasks {
+            task.is_blocked = false;
             if let Err(fault) = &held_back {
                 (self.answer)(task.fail(fault, Op::is_acquire));
             }
@@ -54,10 +54,7 @@ impl Round<'_> {
         let (mut planned, dialer) = (Vec::new(), &self.connection.endpoint.target);
         for (mut task, row) in tasks.into_iter().zip(rows) {
             match plan::decide(&dialer.identity, &task.key, &task.ops(), row) {
-                Ok(plan) => {
-                    zip(&task.requests, &plan.replies).for_each(|it| dialer.note_release(it));
-                    planned.push((task, plan));
-                }
+                Ok(plan) => planned.push((task, plan)),
                 Err(fault) => (self.answer)(task.fail(&fault, |_| true)),
             }
         }
@@ -67,21 +64,39 @@ impl Round<'_> {
     async fn write(&self, mut planned: Vec<(Task, Plan)>) -> Vec<Task> {
         let unchanged = planned.extract_if(.., |(_, plan)| plan.change.is_none());
         self.finish(unchanged.collect());
+        let blocked = &self.connection.endpoint.target.blocked;
+        let is_renewal = |request: &Request| matches!(request.op, Op::Renew { .. });
+        let patience = blocked.patience(match &planned[..] {
+            [(task, _)] => task.requests.iter().any(is_renewal) && !blocked.contains(&task.key),
+            _ => true,
+        });
+        let resting = blocked.take_resting(&mut planned, |(task, _)| &task.key, patience);
+        let mut again = Vec::from_iter(resting.into_iter().map(|(task, _)| task));
+        again.iter_mut().for_each(|task| task.is_blocked = true);
         if planned.is_empty() {
-            return Vec::new();
+            return again;
         }
         let change =
             |(task, plan): &mut (Task, Plan)| Some((task.key.clone(), plan.change.take()?));
         let changes = Vec::from_iter(planned.iter_mut().filter_map(change));
-        let write = self.connection.client.write(&changes);
+        let (sent, write) = (
+            Instant::now(),
+            self.connection.client.write(&changes, patience),
+        );
         let outcomes = match (self.connection.call_by(self.deadline, self.patience, write)).await {
             Ok(outcomes) => outcomes,
-            Err(fault) => return self.fail(planned.into_iter().map(|it| it.0).collect(), &fault),
+            Err(fault) => {
+                again.extend(self.fail(planned.into_iter().map(|it| it.0).collect(), &fault));
+                return again;
+            }
         };
+        self.note_unflushed(sent, &planned, &changes, &outcomes);
 
-        let (mut done, mut again) = (Vec::new(), Vec::new());
+        let mut done = Vec::new();
         for ((mut task, mut plan), written) in planned.into_iter().zip(outcomes) {
-            if written == Written::No || plan.replies.is_empty() {
+            task.is_blocked = written == Written::Blocked;
+            blocked.note(&task.key, task.is_blocked.then_some(patience));
+            if !written.is_made() || plan.replies.is_empty() {
                 task.may_guess = false;
                 again.push(task);
                 continue;
@@ -91,7 +106,7 @@ impl Round<'_> {
                 // Neither we nor the other writer saw both changes. Together they may have made
                 // room for a waiter, as when one joins while the holder leaves.
                 Written::OnChangedRow => again.push(Task::new(task.key.clone(), Vec::new())),
-                Written::Yes | Written::No => {}
+                Written::Yes | Written::No | Written::Blocked => {}
             }
             done.push((task, plan));
         }
@@ -99,11 +114,46 @@ impl Round<'_> {
         again
     }
 
+    fn note_unflushed(
+        &self,
+        sent: Instant,
+        planned: &[(Task, Plan)],
+        changes: &[(Key, Change)],
+        outcomes: &[Written],
+    ) {
+        let dialer = &self.connection.endpoint.target;
+        let (mut releases, mut was_durable) = (Vec::new(), false);
+        for (((task, _), (key, change)), written) in planned.iter().zip(changes).zip(outcomes) {
+            was_durable |= written.is_made() && change.is_durable();
+            // One that finds nothing may repeat one that ran unheard, and is not flushed yet.
+            let owners = task.requests.iter().filter_map(|it| it.op.plain_release());
+            let owners = owners.filter(|it| written.is_made() || !dialer.unflushed.has(*it));
+            releases.extend(owners.map(|owner| (key.clone(), owner)));
+        }
+        dialer.release_again(dialer.unflushed.written(sent, was_durable, releases));
+    }
+
     fn finish(&self, done: Vec<(Task, Plan)>) {
         let (dialer, mut answers) = (&self.connection.endpoint.target, Vec::new());
-        for (task, plan) in done {
-            if !self.connection.client.carries_notices() {
+        for (task, mut plan) in done {
+            let has_notices = self.connection.client.carries_notices();
+            if !has_notices {
+                // A waiter that has seen the result needs no further call to it.
+                let is_replay =
+                    |it: &Reply| matches!(it, Reply::Blocked(it) if it.result.is_some());
+                if plan.replies.iter().any(is_replay) {
+                    plan.record.waiters.clear();
+                }
                 (self.polls).update(&task.key, &plan.record, dialer.identity.client);
+            }
+            for reply in &mut plan.replies {
+                match reply {
+                    Reply::Blocked(blocked) if !has_notices => blocked.is_far = false,
+                    Reply::Blocked(blocked) if blocked.is_far => {
+                        self.connection.endpoint.pace.far_back()
+                    }
+                    _ => {}
+                }
             }
             for hint in plan.hints {
                 dialer.notify(Notice::Key(task.key.clone(), hint));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::backend::MOST_KEYS;
 use super::dialer::Dialer;
@@ -16,6 +16,7 @@ use crate::store::{Answer, Key, Lane, Op, Request, Session, StoreError};
 
 /// Enough full batches to hide the network's delay.
 const BATCHES_AT_ONCE: usize = 8;
+const ROW_IS_LOCKED: &str = "timed out: another session has locked this key's row";
 
 pub(super) struct RowSession {
     route: Route<Dialer>,
@@ -52,11 +53,13 @@ impl Session for RowSession {
     }
 
     async fn execute(&self, mut batch: Vec<Request>, answer: &(dyn Fn(Vec<Answer>) + Sync)) {
-        let link = self.route.link();
-        let deadline = Instant::now() + link.endpoint.pace.timeout;
+        let (link, began) = (self.route.link(), Instant::now());
+        let (pace, mut was_served, mut was_blocked) = (&link.endpoint.pace, false, false);
+        let deadline = began + pace.timeout;
         // A database's connections are few and costly. So only renewals replace a silent one before
         // the request timeout.
         let patience = batch.iter().filter_map(|request| request.patience).min();
+        let is_in_a_hurry = patience.is_some_and(|time| time < pace.timeout);
         let patience = patience.filter(|_| self.route.lane == Lane::Renewals);
 
         batch.sort_by(|a, b| a.key.cmp(&b.key));
@@ -68,14 +71,23 @@ impl Session for RowSession {
             }
         }
 
-        let _room = timeout_at(deadline, self.room.acquire()).await;
+        let mut room = Some(timeout_at(deadline, self.room.acquire()).await);
         while !tasks.is_empty() {
+            let are_blocked = tasks.iter().all(|task| task.is_blocked);
+            if are_blocked {
+                was_blocked = true;
+                room.take();
+                let rest = link.endpoint.target.blocked.patience(true);
+                sleep_until(deadline.min(Instant::now() + rest)).await;
+            }
             let may_grant =
                 (tasks.iter().flat_map(|task| &task.requests)).any(|it| it.op.is_acquire());
             let connection = match Instant::now() < deadline {
                 true => self.route.connection(link, may_grant, deadline).await,
+                false if are_blocked => Err(StoreError::transient(ROW_IS_LOCKED).unsent()),
                 false => Err(link.endpoint.timed_out().unsent()),
             };
+            was_served = connection.is_ok();
             let connection = match &connection {
                 Ok(connection) => connection,
                 Err(fault) => {
@@ -96,6 +108,18 @@ impl Session for RowSession {
                 answer,
             };
             tasks = round.run(tasks).await;
+            was_served = Instant::now() < deadline;
+        }
+        // One key's locked row says nothing of the server, and must not hold back other keys.
+        if was_blocked {
+            pace.brake.lift();
+        } else if was_served {
+            pace.served(began);
+        } else if Instant::now() >= deadline {
+            pace.overran();
+            if is_in_a_hurry {
+                link.hurry();
+            }
         }
     }
 

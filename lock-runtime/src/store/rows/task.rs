@@ -9,6 +9,8 @@ pub(super) struct Task {
     pub requests: Vec<Request>,
     /// False once a write has shown that others use the key.
     pub may_guess: bool,
+    /// Its last round found the row locked by someone else.
+    pub is_blocked: bool,
     has_met_a_break: bool,
     /// A write of it was sent on a connection that then broke.
     may_have_run: bool,
@@ -20,6 +22,7 @@ impl Task {
             key,
             may_guess: !requests.is_empty(),
             requests,
+            is_blocked: false,
             has_met_a_break: false,
             may_have_run: false,
         }

@@ -19,6 +19,7 @@ fn acquire(access: Access) -> Op {
     let (owner, site, note) = (Owner(1), Site::Function("test"), None);
     let (place, hand_over) = (Place::BACK, None);
     Op::Acquire {
+        remembers: false,
         claim: Claim {
             owner,
             access,
@@ -26,7 +27,11 @@ fn acquire(access: Access) -> Op {
             note,
         },
         ttl: LEASE,
-        line: Some(InLine { place, hand_over }),
+        line: Some(InLine {
+            place,
+            hand_over,
+            is_far: false,
+        }),
     }
 }
 

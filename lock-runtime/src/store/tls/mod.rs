@@ -3,15 +3,16 @@
 #[cfg(feature = "tls")]
 mod config;
 #[cfg(feature = "tls")]
+pub(crate) mod pem;
+#[cfg(feature = "tls")]
 mod verifier;
 
 use std::io;
 
-use tokio::net::TcpStream;
-
 #[cfg(feature = "tls")]
 pub(crate) use self::{config::client_config, verifier::Checks, verifier::verifier};
 use super::TlsSettings;
+use super::link::Socket;
 
 #[cfg(feature = "tls")]
 pub(crate) struct Tls(tokio_rustls::TlsConnector);
@@ -41,8 +42,8 @@ impl Tls {
     pub async fn secure(
         &self,
         host: &str,
-        tcp: TcpStream,
-    ) -> io::Result<tokio_rustls::client::TlsStream<TcpStream>> {
+        tcp: Socket,
+    ) -> io::Result<tokio_rustls::client::TlsStream<Socket>> {
         let name = host.to_owned().try_into().map_err(io::Error::other)?;
         self.0.connect(name, tcp).await
     }
@@ -67,7 +68,7 @@ impl Tls {
         Ok(None)
     }
 
-    pub async fn secure(&self, _: &str, _: TcpStream) -> io::Result<TcpStream> {
+    pub async fn secure(&self, _: &str, _: Socket) -> io::Result<Socket> {
         match *self {}
     }
 

@@ -26,7 +26,8 @@ use webpki::RawPublicKeyEntity;
 use x509_cert::der::{Decode, Encode};
 use x509_cert::{Certificate, Version};
 
-use super::config::{certificates, crypto_provider};
+use super::config::crypto_provider;
+use super::pem;
 use crate::store::TlsSettings;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -76,7 +77,7 @@ fn trusted(
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         return Ok((roots, Vec::new()));
     };
-    let given = certificates(ca)?;
+    let given = pem::certificates(ca).map_err(|why| pem::with_advice(why, ca))?;
     for certificate in &given {
         roots.add(certificate.clone())?;
     }

@@ -3,22 +3,20 @@
 //! The books also keep each write's delay within the bounds of the promise, since only they see
 //! both when it was sent and when its caller left.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::accounts::{Kind, LEASE};
 use super::tally::{Landing, Tally};
+use crate::connection::{Connection, listen};
 
 /// The promise allows a second. The rest is for a busy machine.
 const QUICK_WRITE: Duration = Duration::from_millis(600);
@@ -30,32 +28,6 @@ pub struct Write {
     pub teller: usize,
     pub balance: u64,
     pub delay: Duration,
-}
-
-/// Carries lines of JSON. A body that is dropped closes it.
-pub struct Connection(BufReader<TcpStream>);
-
-impl Connection {
-    pub fn new(stream: TcpStream) -> Result<Self> {
-        stream.set_nodelay(true)?;
-        Ok(Self(BufReader::new(stream)))
-    }
-
-    pub async fn send(&mut self, message: &impl Serialize) -> Result<()> {
-        let line = serde_json::to_string(message)? + "\n";
-        Ok(self.0.write_all(line.as_bytes()).await?)
-    }
-
-    pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T> {
-        let mut line = String::new();
-        self.0.read_line(&mut line).await?;
-        serde_json::from_str(&line).context("the connection to the books has ended")
-    }
-
-    /// A body sends nothing while it waits for its write, so anything else is its end.
-    async fn closed(&mut self) {
-        let _ = self.0.fill_buf().await;
-    }
 }
 
 pub struct Books {
@@ -76,15 +48,9 @@ impl Books {
     pub fn open() -> Result<Self> {
         let mut runtime = Builder::new_multi_thread();
         let runtime = runtime.worker_threads(1).enable_all().build()?;
-        let listener = runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
-        let address = listener.local_addr()?;
         let shared = Arc::<Shared>::default();
         let books = shared.clone();
-        runtime.spawn(async move {
-            while let Ok((stream, _)) = listener.accept().await {
-                tokio::spawn(books.clone().serve(stream));
-            }
-        });
+        let address = runtime.block_on(listen(move |body| books.clone().serve(body)))?;
         Ok(Self {
             address,
             shared,
@@ -120,8 +86,7 @@ impl Shared {
         self.tally.lock().unwrap()
     }
 
-    async fn serve(self: Arc<Self>, stream: TcpStream) -> Result<()> {
-        let mut body = Connection::new(stream)?;
+    async fn serve(self: Arc<Self>, mut body: Connection) -> Result<()> {
         loop {
             let account = body.receive().await?;
             let (balance, read) = (self.tally().balance(account), Instant::now());

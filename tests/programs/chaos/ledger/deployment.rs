@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use lock_testkit::{Postgres, Proxy, Redis, Sentinel, until};
+use lock_testkit::{Postgres, Proxy, Sentinel, until};
 
 use crate::server::{Server, Store};
 
@@ -25,10 +25,7 @@ pub enum Knows {
 
 impl Deployment {
     pub fn single(store: Store, tellers: usize) -> Self {
-        let server = match store {
-            Store::Redis => Server::Redis(Redis::start()),
-            Store::Postgres => Server::Postgres(Postgres::start()),
-        };
+        let server = Server::start(store);
         let links = (0..tellers).map(|_| Proxy::to(server.port())).collect();
         Self::Single { links, server }
     }

@@ -20,14 +20,14 @@ use lock_testkit::{Process, Sentinel, until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use self::accounts::{Account, LEASE};
+use self::accounts::Account;
+pub use self::accounts::LEASE;
 use self::books::Books;
 use self::deployment::{Deployment, Failover, Knows, promote_a_standby};
 use crate::server::{Server, Store};
 
-const TELLERS: usize = 4;
 /// The promise ends at half the lease. The rest is for a busy machine.
-const LONGEST_STALL: Duration = Duration::from_millis(LEASE.as_millis() as u64 * 45 / 100);
+pub const LONGEST_STALL: Duration = Duration::from_millis(LEASE.as_millis() as u64 * 45 / 100);
 /// No other fault may come while holders learn of a new server.
 const LONGEST_GRACE_PERIOD: Duration = Duration::from_secs(3);
 const LONGEST_OVERTIME: Duration = Duration::from_secs(60);
@@ -47,6 +47,9 @@ pub struct Plan {
     /// Keeps the locks in a Redis primary and its replica, under three sentinels.
     #[arg(long, conflicts_with = "store")]
     sentinel: bool,
+    /// With more than 17, some wait far back in the lines.
+    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(2..=30))]
+    tellers: u8,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -143,7 +146,7 @@ impl Ledger {
     fn start(plan: &Plan) -> Result<Self> {
         let deployment = match plan.sentinel {
             true => Deployment::Sentinel(Sentinel::start()),
-            false => Deployment::single(plan.store, TELLERS),
+            false => Deployment::single(plan.store, plan.tellers.into()),
         };
         let (books, mut random) = (Books::open()?, Rng::with_seed(plan.seed));
         let start = |number| {
@@ -151,7 +154,7 @@ impl Ledger {
             teller::start(number, &deployment.url_for(number), &books, seed)
         };
         Ok(Self {
-            tellers: (0..TELLERS).map(start).collect::<Result<_>>()?,
+            tellers: (0..plan.tellers.into()).map(start).collect::<Result<_>>()?,
             deployment,
             books,
             random,
@@ -191,7 +194,7 @@ impl Ledger {
                 teller.resume();
             }
             (Fault::LinkSlow, Deployment::Single { links, .. }) => {
-                let link = &links[random.usize(..TELLERS)];
+                let link = &links[random.usize(..links.len())];
                 let [there, back] = [(); 2].map(|()| Duration::from_millis(random.u64(20..400)));
                 begin();
                 link.delay_requests(there);

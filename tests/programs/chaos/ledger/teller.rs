@@ -11,14 +11,14 @@ use fastrand::Rng;
 use futures_util::future::try_join_all;
 use lock_runtime::{LockError, LockManager, distributed_lock};
 use lock_testkit::Process;
-use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::accounts::{Account, Kind};
-use super::books::{Books, Connection, Write};
+use super::books::{Books, Write};
 use super::hot_key;
+use crate::connection::Connection;
 
 #[derive(clap::Args)]
 pub struct Orders {
@@ -45,6 +45,7 @@ pub async fn run(orders: &Orders) -> Result<()> {
     println!("connected");
     let teller = Arc::new(Teller {
         number: orders.number,
+        awaits_release: orders.number.is_multiple_of(2),
         books: orders.books,
         idle_connections: Mutex::default(),
     });
@@ -70,6 +71,8 @@ pub async fn run(orders: &Orders) -> Result<()> {
 
 struct Teller {
     number: usize,
+    /// False in every other teller, for two kinds of account.
+    awaits_release: bool,
     books: SocketAddr,
     idle_connections: Mutex<Vec<Connection>>,
 }
@@ -83,7 +86,7 @@ struct Deposit {
 
 // Each kind has a function of its own, because a linger depends on its function's recent bodies.
 impl Teller {
-    #[distributed_lock(key = "hot:<deposit.account.number>", lease = "6s", wait = "5s")]
+    #[distributed_lock(key = "hot:<deposit.account.number>", lease = "6s", wait = "5s", await_release = self.awaits_release)]
     async fn hot(&self, deposit: Deposit) -> Result<()> {
         self.read_and_write(deposit).await
     }
@@ -93,7 +96,7 @@ impl Teller {
         self.read_and_write(deposit).await
     }
 
-    #[distributed_lock(key = "busy:<deposit.account.number>", lease = "6s", wait = "5s")]
+    #[distributed_lock(key = "busy:<deposit.account.number>", lease = "6s", wait = "5s", await_release = self.awaits_release)]
     async fn busy(&self, deposit: Deposit) -> Result<()> {
         self.read_and_write(deposit).await
     }
@@ -113,7 +116,7 @@ impl Teller {
         let idle = self.idle_connections.lock().unwrap().pop();
         let mut books = match idle {
             Some(connection) => connection,
-            None => Connection::new(TcpStream::connect(self.books).await?)?,
+            None => Connection::to(self.books).await?,
         };
         books.send(&deposit.account).await?;
         let balance: u64 = books.receive().await?;

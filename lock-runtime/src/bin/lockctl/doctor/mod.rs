@@ -4,7 +4,7 @@ mod trials;
 
 use std::time::Duration;
 
-use lock_runtime::__private::diagnosis::{Finding, Verdict, diagnose, is_denial};
+use lock_runtime::__private::diagnosis::{Finding, Verdict, diagnose, is_denial, is_not_set_up};
 use lock_runtime::{LockError, LockManager, LockManagerBuilder};
 
 use crate::{Failure, print};
@@ -12,6 +12,13 @@ use crate::{Failure, print};
 pub(super) async fn examine(builder: LockManagerBuilder) -> Result<(), Failure> {
     let fit = match builder.clone().connect().await {
         Ok(locks) => examine_servers(&locks, &builder.connect_lazy()?).await?,
+        Err(error) if is_not_set_up(&error) => {
+            let advice = "Nothing else was checked. Run doctor again once the table is there.";
+            report(
+                "connecting",
+                &[("table", Verdict::Warning(advice).on(error))],
+            )?
+        }
         Err(error) => {
             let denial = script_denied(&error).ok_or(error)?;
             report("connecting", &[("permissions", denial)])?

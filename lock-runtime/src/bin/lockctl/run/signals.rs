@@ -33,6 +33,10 @@ impl Signals {
     }
 }
 
+pub(super) fn asks_to_stop(signal: Signal) -> bool {
+    matches!(signal, SIGHUP | SIGINT | SIGQUIT | SIGTERM)
+}
+
 /// The signal loses its usual effect for the rest of the process's life.
 pub(super) fn catch(signal: Signal) -> io::Result<unix::Signal> {
     unix::signal(SignalKind::from_raw(signal as i32))

@@ -6,13 +6,16 @@ use super::KeyState;
 use crate::engine::table::grant::Grant;
 use crate::engine::table::lease::Lease;
 use crate::engine::table::release::Release;
+use crate::engine::table::settlement::Settlement;
 use crate::engine::table::ticket::Failure;
 use crate::engine::table::waiter::Waiter;
 use crate::engine::table::{Step, Trouble};
 use crate::error::LossReason;
-use crate::model::timing::HANDED_LEASE;
+use crate::model::timing::{HANDED_LEASE, HEARTBEAT};
 use crate::model::{Access, Moment, Terms};
-use crate::store::{Claim, Hint, Op, Owner, Place, Reply, Request, RequestNumber, StoreError};
+use crate::store::{
+    Claim, Hint, InLine, Leaving, Op, Owner, Place, Reply, Request, RequestNumber, StoreError,
+};
 
 type Outcome = Result<Reply, StoreError>;
 
@@ -34,7 +37,9 @@ impl KeyState {
                     waiter.ask_by(step.now + pause);
                 }
             }
-            Hint::Undone(owner) => self.give_back(owner, HANDED_LEASE[1], step),
+            Hint::Undone(owner) => {
+                self.give_back(Release::of_unused(owner, HANDED_LEASE[1], step.now), step)
+            }
             Hint::Check => {
                 self.doubted_at = Some(step.now);
                 self.update_grants(step, |grant, step| grant.lease.doubt(step.now));
@@ -42,29 +47,76 @@ impl KeyState {
         }
     }
 
+    /// Offers the store again what it has held back.
+    pub fn answering(&mut self, step: &mut Step<'_>) {
+        self.waiter.iter_mut().for_each(|it| it.held_until = None);
+        self.update_releases(step, |release| release.held_until = None);
+        self.update_settlements(step, |it, _| it.held_until = None);
+    }
+
     pub fn reconnected(&mut self, step: &mut Step<'_>) {
+        self.update_releases(step, Release::reconnected);
         self.hurry_releases(usize::MAX, step);
+        self.update_settlements(step, Settlement::reconnected);
         self.take_hint(Hint::Check, step);
         self.take_hint(Hint::Retry(Duration::ZERO), step);
     }
 
     pub fn take_answer(&mut self, request: &Request, outcome: Outcome, step: &mut Step<'_>) {
         let sent = request.sent;
+        if let Op::Acquire { claim, .. } | Op::Resume { claim, .. } = &request.op {
+            self.asks.count_answer();
+            if let Some(fault) = outcome.as_ref().err().filter(|it| it.may_run_yet()) {
+                let strays = step.common.owners.strays.entry(claim.owner).or_default();
+                strays.push((sent, fault.clone()));
+            }
+        }
         match &request.op {
-            Op::Acquire { claim, ttl, line } => {
-                self.asks.count_answer();
+            Op::Acquire {
+                claim, ttl, line, ..
+            } => {
                 let owner = claim.owner;
                 if self.waiter_of(owner).is_some() {
-                    self.waiter_answered(sent, line.is_some(), outcome, step);
+                    self.waiter_answered(sent, *line, outcome, step);
                 } else if let Some(terms) = self.spares.as_mut().and_then(|s| s.remove(owner)) {
                     self.spare_answered(claim, &terms, sent, &outcome, step);
                 } else {
-                    self.late_answer(owner, *ttl, sent, line.is_some(), &outcome, step);
+                    let release = Release::of_unused(owner, *ttl, step.now);
+                    self.late_answer(release, sent, line.is_some(), &outcome, step);
                 }
+            }
+            Op::Resume {
+                claim,
+                ttl,
+                voucher,
+            } => {
+                if (self.resumption(*voucher)).is_some_and(|it| it.awaits(claim.owner)) {
+                    if let Ok(Reply::Lapsed) = outcome {
+                        self.check_lapse(*voucher, step);
+                    }
+                    let resumption = self.resumption(*voucher);
+                    let ended = resumption.and_then(|it| it.answered(sent, outcome, step));
+                    self.try_ended(ended, step);
+                } else {
+                    let release = Release::of_unused(claim.owner, *ttl, step.now);
+                    let release = release.leaving(Leaving::Returning(*voucher));
+                    self.late_answer(release, sent, false, &outcome, step);
+                }
+            }
+            Op::Settle { claim, .. } => {
+                let grant = self.grants.get(claim.owner);
+                let loss = grant.and_then(|it| it.lease.end.loss(step.now));
+                self.update_settlement(claim.owner, step, |it, step| match outcome {
+                    Ok(Reply::Settled(is_stored)) => it.answered(is_stored, loss, step),
+                    Ok(_) => {}
+                    Err(fault) => it.failed(fault, step),
+                });
             }
             Op::Renew { claim, .. } => {
                 self.update_grant(claim.owner, step, |grant, step| match outcome {
                     Ok(Reply::Renewed(true)) => grant.renewed(sent, step),
+                    // Its settlement may have run first. The answer to that will tell.
+                    Ok(_) if grant.settlement.is_some() => {}
                     // The lease had run out, as on a starved runtime. That stays the reason of the loss.
                     Ok(_) if grant.lease.end.loss(step.now).is_some() => {}
                     Ok(_) => grant.lease.end.lose(LossReason::Removed),
@@ -72,14 +124,19 @@ impl KeyState {
                 });
             }
             Op::Release { owner, .. } => self.release_answered(*owner, sent, outcome, step),
-            Op::Inspect | Op::ForceRelease => {}
+            Op::Inspect => {
+                if let Some(watch) = &mut self.watch {
+                    watch.answered(sent, outcome, step);
+                }
+            }
+            Op::ForceRelease => {}
         }
     }
 
     fn waiter_answered(
         &mut self,
         sent: Moment,
-        joined_line: bool,
+        line: Option<InLine>,
         outcome: Outcome,
         step: &mut Step<'_>,
     ) {
@@ -94,7 +151,11 @@ impl KeyState {
                 if blocked.holder.is_lingering() {
                     self.queue.met_linger(step.now);
                 }
-                waiter.blocked(blocked, sent, joined_line, step);
+                let finished = (blocked.result.clone()).map(|it| (blocked.holder.clone(), it));
+                waiter.blocked(blocked, sent, line, step);
+                if let Some((holder, result)) = finished {
+                    self.replay(&holder, &result, step);
+                }
             }
             Ok(Reply::PermitsDiffer(permits)) => {
                 waiter.ask_again(step.now);
@@ -146,7 +207,7 @@ impl KeyState {
                 _ => waiter.called_in(step.now),
             }
         } else if self.grants.get(owner).is_none() && step.common.owners.is_past_waiter(owner) {
-            self.give_back(owner, HANDED_LEASE[1], step);
+            self.give_back(Release::of_unused(owner, HANDED_LEASE[1], step.now), step);
         }
     }
 
@@ -187,14 +248,7 @@ impl KeyState {
             self.waiter.iter_mut().for_each(|it| it.called_in(step.now));
             return false;
         }
-        if self.doubted_at >= Some(grant.lease.began) {
-            grant.lease.doubt(step.now);
-        }
-        if terms.access == Access::Write {
-            self.writer = Some(owner);
-        }
-        self.grants.insert(owner, grant, step.now);
-        self.update_grant(owner, step, |_, _| {});
+        self.add_grant(grant, step);
         true
     }
 
@@ -214,7 +268,8 @@ impl KeyState {
             }
             // A spare that failed tells no caller. The waiter's own request does that.
             _ => {
-                self.late_answer(claim.owner, terms.first_ttl(), sent, false, outcome, step);
+                let release = Release::of_waiter(claim.owner, terms, step.now);
+                self.late_answer(release, sent, false, outcome, step);
                 false
             }
         };
@@ -227,16 +282,16 @@ impl KeyState {
         }
     }
 
-    /// The answer to an acquire that was sent twice, or that we had given up on.
+    /// The answer to an acquire that was sent twice, or that we had given up on. `release` undoes it.
     fn late_answer(
         &mut self,
-        owner: Owner,
-        ttl: Duration,
+        release: Release,
         sent: Moment,
         joined_line: bool,
         outcome: &Outcome,
         step: &mut Step<'_>,
     ) {
+        let owner = release.owner;
         if self.grants.get(owner).is_some() {
             return self.update_grant(owner, step, |grant, step| match outcome {
                 _ if grant.lease.end.loss(step.now).is_some() => {}
@@ -253,15 +308,15 @@ impl KeyState {
             Err(fault) => fault.may_have_run(),
         };
         if may_be_stored {
-            self.give_back(owner, ttl, step);
+            self.give_back(release, step);
         }
     }
 
     /// An acquire of this owner may have reached the store after our release, so release again.
-    fn give_back(&mut self, owner: Owner, ttl: Duration, step: &mut Step<'_>) {
-        match self.releases.get_mut(owner) {
-            Some(release) => release.repeat_after(step.now),
-            None => self.release(Release::of_unused(owner, ttl, step.now), step),
+    fn give_back(&mut self, release: Release, step: &mut Step<'_>) {
+        match self.releases.get(release.owner) {
+            Some(_) => self.repeat_release(release.owner, step),
+            None => self.release(release, step),
         }
     }
 
@@ -272,6 +327,15 @@ impl KeyState {
         outcome: Outcome,
         step: &mut Step<'_>,
     ) {
+        // A caller that is about to be turned away must not be, on a refusal that this release ends.
+        let soon = self
+            .queue
+            .first_deadline()
+            .filter(|at| *at < step.now + HEARTBEAT);
+        let was_in_the_way =
+            (self.releases.get(owner).zip(soon)).is_some_and(|(release, deadline)| {
+                outcome.is_ok() && release.may_block(deadline, step)
+            });
         match outcome {
             Ok(Reply::Released { found, pause }) => {
                 self.update_release(owner, step, |it, step| it.confirmed(sent, found, step));
@@ -282,7 +346,12 @@ impl KeyState {
         }
         // Our release may have made room for our own waiter, and the notice of that may be lost.
         let earliest = self.earliest_ask(step);
-        self.waiter.iter_mut().for_each(|it| it.ask_by(earliest));
+        if let Some(waiter) = &mut self.waiter {
+            waiter.ask_by(earliest);
+            if was_in_the_way {
+                waiter.doubt_refusal(earliest);
+            }
+        }
     }
 
     fn waiter_of(&mut self, owner: Owner) -> Option<&mut Waiter> {

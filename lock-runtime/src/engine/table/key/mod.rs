@@ -12,9 +12,10 @@
 //! Readers and permit holders may have many grants at once, with a waiter beside them.
 //!
 //! This file has the callers' events, and the grants and releases. `waiting` has the queue and the
-//! waiter, and `answers` what the store says.
+//! waiter, `answers` what the store says, and `legacy` results and vouchers.
 
 mod answers;
+mod legacy;
 mod waiting;
 
 use std::sync::Arc;
@@ -23,13 +24,16 @@ use super::Step;
 use super::agenda::Agenda;
 use super::asks::Asks;
 use super::grant::Grant;
+use super::look::Looks;
 use super::queue::Queue;
 use super::release::Release;
+use super::resumption::Resumption;
 use super::spares::Spares;
 use super::ticket::{Failure, Left, Ticket};
 use super::waiter::Waiter;
+use super::watch::Watch;
 use crate::error::LossReason;
-use crate::model::Moment;
+use crate::model::{Access, Moment};
 use crate::store::Owner;
 
 #[derive(Default)]
@@ -37,6 +41,8 @@ pub(crate) struct KeyState {
     queue: Queue,
     waiter: Option<Box<Waiter>>,
     spares: Option<Box<Spares>>,
+    resumptions: Vec<Resumption>,
+    watch: Option<Box<Watch>>,
     grants: Agenda<Grant>,
     releases: Agenda<Release>,
     /// The grant that has the key alone. While there is one, asking the store is pointless.
@@ -56,8 +62,23 @@ pub(crate) struct KeyState {
 
 /// Events from callers.
 impl KeyState {
-    pub fn arrive(&mut self, ticket: Arc<Ticket>) {
+    pub fn arrive(&mut self, ticket: Arc<Ticket>, step: &Step<'_>) {
+        if let Some(&voucher) = ticket.terms.resume.as_deref() {
+            return self.arrive_with(voucher, ticket);
+        }
+        // The waiter knows that the key is finished, but doesn't keep the result.
+        if let Some(waiter) = &mut self.waiter
+            && ticket.terms.remembers
+            && matches!(waiter.obstacle(), Some(Failure::Busy(holder)) if holder.is_finished())
+        {
+            waiter.called_in(step.now);
+        }
         self.queue.push(ticket);
+    }
+
+    pub fn watch(&mut self, step: &Step<'_>) -> Looks {
+        let watch = self.watch.get_or_insert_with(|| Watch::new(step.now));
+        watch.join(step.now)
     }
 
     /// The caller is done with the key, whether it waited for it, was offered it or held it.
@@ -68,11 +89,17 @@ impl KeyState {
         step.wake(ticket.clone());
         self.queue.advance(step.now);
         match left {
-            Left::Queue => drop(self.queue.remove(ticket.id)),
+            Left::Queue => {
+                let resuming = self.resumptions.iter_mut().map(|it| &mut it.callers);
+                (resuming.chain([&mut self.queue])).for_each(|it| drop(it.remove(ticket.id)));
+            }
             Left::Seat(owner) => {
                 if let Some(grant) = self.grants.get_mut(owner)
                     && grant.unseat(ticket, step)
                 {
+                    if grant.settle_for(ticket, step) {
+                        return self.update_grant(owner, step, |_, _| {});
+                    }
                     grant.pass_on(ticket, &mut self.queue, step);
                     if grant.is_vacant() {
                         return self.end_grant(owner, Some(ticket), step);
@@ -105,9 +132,7 @@ impl KeyState {
                 grant.lease.end.limit(at, LossReason::ShutDown);
             });
         }
-        for owner in Vec::from_iter(self.releases.owners()) {
-            self.update_release(owner, step, |_, _| true);
-        }
+        self.update_releases(step, |_| {});
     }
 }
 
@@ -126,10 +151,36 @@ impl KeyState {
         for owner in self.grants.take_due(step.now) {
             self.update_grant(owner, step, |_, _| {});
         }
+        let resuming = self.advance_resumptions(step);
         let waiting = self.advance_waiting(step);
+        let watching = self.watch.as_mut().and_then(|watch| watch.advance(step));
+        if let Some(watch) = self.watch.take_if(|_| watching.is_none()) {
+            watch.end(step);
+        }
         let (grants, releases) = (self.grants.next_due(), self.releases.next_due());
-        let times = [waiting, grants, releases, self.pause_ends];
+        let times = [
+            resuming,
+            waiting,
+            watching,
+            grants,
+            releases,
+            self.pause_ends,
+        ];
         times.into_iter().flatten().min()
+    }
+
+    /// Takes in a new grant, which has been offered to its callers.
+    fn add_grant(&mut self, mut grant: Grant, step: &mut Step<'_>) {
+        let owner = grant.claim.owner;
+        if self.doubted_at >= Some(grant.lease.began) {
+            grant.lease.doubt(step.now);
+        }
+        if grant.claim.access == Access::Write {
+            self.writer = Some(owner);
+        }
+        self.grants.insert(owner, grant, step.now);
+        step.common.grants += 1;
+        self.update_grant(owner, step, |_, _| {});
     }
 
     /// The one way in which a grant changes: `event`, and then whatever is due.
@@ -163,8 +214,12 @@ impl KeyState {
         let Some(grant) = self.grants.remove(owner) else {
             return;
         };
+        step.common.grants -= 1;
         self.writer.take_if(|writer| *writer == owner);
         self.lost_grants -= u32::from(grant.is_lost());
+        if let Some(settlement) = &grant.settlement {
+            return self.end_settled(&grant, settlement, step);
+        }
         if !grant.keep.linger.is_zero() {
             self.queue.met_linger(step.now);
         }
@@ -204,7 +259,27 @@ impl KeyState {
         }
         match due {
             Some(due) => self.releases.reschedule(owner, due),
-            None => drop(self.releases.remove(owner)),
+            None => {
+                self.releases.remove(owner);
+                step.common.owners.strays.remove(&owner);
+            }
+        }
+    }
+
+    /// An acquire of this owner may have run since its release did.
+    fn repeat_release(&mut self, owner: Owner, step: &mut Step<'_>) {
+        self.update_release(owner, step, |release, step| {
+            release.repeat_after(step.now);
+            true
+        });
+    }
+
+    fn update_releases(&mut self, step: &mut Step<'_>, event: impl Fn(&mut Release)) {
+        for owner in Vec::from_iter(self.releases.owners()) {
+            self.update_release(owner, step, |release, _| {
+                event(release);
+                true
+            });
         }
     }
 

@@ -17,8 +17,14 @@ const RELEASES_TO_HURRY: usize = 4;
 impl KeyState {
     /// Does what is due for those who wait, and says when to look again.
     pub(super) fn advance_waiting(&mut self, step: &mut Step<'_>) -> Option<Moment> {
+        if let Some((waiter, wait_ends)) = self.waiter.as_mut().zip(self.queue.first_deadline()) {
+            waiter.wake_for(wait_ends, step.now);
+        }
         self.turn_away_overdue(step);
         self.give_up_lost_spares(step);
+        self.waiter
+            .iter_mut()
+            .for_each(|it| it.pace_for(&self.queue, step));
         self.end_useless_waiter(step);
         if self.barring_releases == 0 && self.start_waiter(Place::BACK, step) {
             self.hurry_releases(RELEASES_TO_HURRY, step);
@@ -39,16 +45,16 @@ impl KeyState {
     /// request timeout more: only an answer can tell a busy key from a silent store.
     fn turn_away_overdue(&mut self, step: &mut Step<'_>) {
         while let Some(deadline) = self.queue.first_deadline().filter(|at| *at <= step.now) {
-            let failure = match self.obstacle(step) {
+            let failure = match self.obstacle(deadline, step) {
                 Some(obstacle) => obstacle,
                 None if step.now >= deadline + step.common.request_timeout => {
-                    self.out_of_time(step)
+                    self.out_of_time(deadline, step)
                 }
                 None => return,
             };
             if let Some(ticket) = self.queue.pop_first_deadline() {
-                ticket.fail(self.permits_differ(&ticket).unwrap_or(failure));
-                step.wake(ticket);
+                let failure = self.permits_differ(&ticket).unwrap_or(failure);
+                step.turn_away(ticket, failure);
             }
         }
     }
@@ -64,8 +70,8 @@ impl KeyState {
         }
     }
 
-    /// What is known to keep the head of the queue from the lock.
-    fn obstacle(&self, step: &Step<'_>) -> Option<Failure> {
+    /// What is known to keep the head of the queue from the lock, for a wait that ends at `deadline`.
+    fn obstacle(&self, deadline: Moment, step: &Step<'_>) -> Option<Failure> {
         if self.lost_grants > 0 {
             return None;
         }
@@ -74,10 +80,22 @@ impl KeyState {
         }
         let waiter = self.waiter.as_ref()?;
         let is_for_head = waiter.speaks_for(self.queue.head()?.terms.access);
-        waiter.obstacle().filter(|_| is_for_head).cloned()
+        let is_our_own = waiter.is_blocked() && self.may_be_in_own_way(deadline, step);
+        (waiter.obstacle())
+            .filter(|_| is_for_head && !is_our_own)
+            .cloned()
     }
 
-    fn out_of_time(&self, step: &Step<'_>) -> Failure {
+    /// Whether the store may count entries of ours that no caller uses: those of spares that are
+    /// unanswered, and of releases that are unconfirmed. No caller is `Busy` because of them.
+    fn may_be_in_own_way(&self, deadline: Moment, step: &Step<'_>) -> bool {
+        self.spares
+            .as_ref()
+            .is_some_and(|it| it.unanswered.len() > 0)
+            || self.releases.items().any(|it| it.may_block(deadline, step))
+    }
+
+    fn out_of_time(&self, deadline: Moment, step: &Step<'_>) -> Failure {
         let timeout = step.common.request_timeout;
         // A recent grant shows that the store answers. The time went to callers further ahead, who
         // each needed a round trip because their options differ.
@@ -85,6 +103,7 @@ impl KeyState {
         if let Some(grant) = newest.and_then(|owner| self.grants.get(owner))
             && !grant.is_lost()
             && step.now < grant.won + timeout
+            && !self.may_be_in_own_way(deadline, step)
         {
             return Failure::Busy(grant.holder(step));
         }
@@ -142,7 +161,7 @@ impl KeyState {
             && self.start_waiter(place, step)
             && let Some(waiter) = &mut self.waiter
         {
-            waiter.ask(true, step);
+            waiter.ask(&self.queue, step);
         }
         self.release(Release::of_waiter(owner, terms, step.now), step);
     }
@@ -157,7 +176,8 @@ impl KeyState {
         let Some(head) = self.queue.head().filter(|_| is_needed) else {
             return false;
         };
-        self.waiter = Some(Waiter::new(head, place, self.earliest_ask(step), step));
+        let waiter = Waiter::new(head, place, self.earliest_ask(step), step);
+        self.waiter.insert(waiter).pace_for(&self.queue, step);
         true
     }
 
@@ -165,12 +185,12 @@ impl KeyState {
         let Some(waiter) = &mut self.waiter else {
             return;
         };
-        if waiter.may_ask(step) {
+        if waiter.is_due(step) {
             if let Some(given_back) = waiter.start_over(step) {
                 let release = Release::of_waiter(given_back, &waiter.terms, step.now);
                 return self.release(release, step);
             }
-            waiter.ask(self.queue.has_time_to_wait(step.now), step);
+            waiter.ask(&self.queue, step);
         }
         if let Some(deadline) = self.queue.first_deadline() {
             waiter.plan_last_try(deadline, step.now);
@@ -209,8 +229,7 @@ impl KeyState {
         step: &mut Step<'_>,
     ) {
         while let Some(ticket) = self.queue.pop_if(&affected) {
-            ticket.fail(failure.clone());
-            step.wake(ticket);
+            step.turn_away(ticket, failure.clone());
         }
     }
 

@@ -57,7 +57,7 @@ fn a_notice_only_calls_in_after_the_process_was_frozen_for_a_third_of_the_lease(
 #[test]
 fn a_later_request_that_is_answered_busy_has_the_hold_checked() {
     let mut bench = Bench::new();
-    let ticket = bench.arrive(PLAIN, FOREVER);
+    let ticket = bench.arrive(PLAIN, LONG);
     bench.run_until(ms(500));
     let [named, later] = bench.sent().try_into().unwrap();
     bench.hand_over(1);
@@ -76,7 +76,7 @@ fn a_repeated_notice_and_one_for_a_wait_that_has_ended_grant_nothing() {
     bench.hand_over(1);
     assert!(has_won(&first) && bench.sent().is_empty());
     bench.leave(&first);
-    let second = bench.arrive(PLAIN, FOREVER);
+    let second = bench.arrive(PLAIN, LONG);
     bench.hand_over(1);
     assert!(second.try_accept().is_none());
 }
@@ -118,7 +118,7 @@ fn only_a_renewed_lease_of_middling_length_asks_for_one() {
         (Terms { min_hold, ..PLAIN }, false),
     ] {
         let mut bench = Bench::new();
-        bench.arrive(terms.clone(), FOREVER);
+        bench.arrive(terms.clone(), LONG);
         let Op::Acquire { line, .. } = bench.sent_one().op else {
             panic!("not an acquire");
         };

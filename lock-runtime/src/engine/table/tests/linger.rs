@@ -7,7 +7,7 @@ use crate::engine::table::queue::Queue;
 fn it_is_not_passed_on_and_a_repeated_release_asks_for_the_whole_linger() {
     let mut bench = Bench::new();
     let first = bench.hold(PLAIN);
-    let second = bench.arrive(PLAIN, FOREVER);
+    let second = bench.arrive(PLAIN, LONG);
     bench.run_until(ms(1));
     let release = bench.hang_up(&first, OnCancel::Linger);
     assert!(keep_of(&release).linger == ms(5000) && !has_won(&second));
@@ -38,12 +38,12 @@ fn a_fixed_lease_that_ends_does_not_linger() {
 fn next_after_linger(time: Duration, before: impl FnOnce(&mut Bench, &Arc<Ticket>)) -> usize {
     let mut bench = Bench::new();
     let holder = bench.hold(PLAIN);
-    let early = bench.arrive(PLAIN, FOREVER);
+    let early = bench.arrive(PLAIN, LONG);
     let release = bench.hang_up(&holder, OnCancel::Linger);
     bench.answer(&release, released(true));
     bench.say_busy();
     before(&mut bench, &early);
-    let later = [(); 2].map(|()| bench.arrive(PLAIN, FOREVER));
+    let later = [(); 2].map(|()| bench.arrive(PLAIN, LONG));
     bench.run_until(time);
     let request = bench.sent().pop().unwrap();
     bench.answer(&request, Ok(Reply::Granted { token: 8 }));
@@ -67,11 +67,11 @@ fn the_newest_caller_is_next_for_ten_seconds_or_until_the_queue_is_empty() {
 fn a_newcomer_with_other_terms_does_not_waste_the_grant_that_is_on_its_way() {
     let mut bench = Bench::new();
     let holder = bench.hold(PLAIN);
-    let early = bench.arrive(PLAIN, FOREVER);
+    let early = bench.arrive(PLAIN, LONG);
     let release = bench.hang_up(&holder, OnCancel::Linger);
     bench.answer(&release, released(true));
     let request = bench.sent_one();
-    let _newcomer = bench.arrive(leased(5000), FOREVER);
+    let _newcomer = bench.arrive(leased(5000), LONG);
     bench.answer(&request, Ok(Reply::Granted { token: 8 }));
     assert!(has_won(&early));
 }
@@ -80,7 +80,7 @@ fn a_newcomer_with_other_terms_does_not_waste_the_grant_that_is_on_its_way() {
 fn a_further_linger_does_not_prolong_serving_the_newest() {
     let mut bench = Bench::new();
     let mut queue = Queue::default();
-    let [oldest, newest] = [(); 2].map(|()| bench.arrive(PLAIN, FOREVER));
+    let [oldest, newest] = [(); 2].map(|()| bench.arrive(PLAIN, LONG));
     queue.push(oldest.clone());
     queue.push(newest);
     queue.met_linger(bench.start);

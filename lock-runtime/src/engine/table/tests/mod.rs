@@ -1,7 +1,9 @@
 //! The table alone, with the test in the place of the store and the clock.
 
 mod hand_over;
+mod legacy;
 mod linger;
+mod load;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,6 +23,8 @@ pub(super) const fn ms(count: u64) -> Duration {
 }
 
 pub(super) const PLAIN: Terms = Terms {
+    remembers: false,
+    resume: None,
     access: Access::Write,
     lease: ms(30_000),
     renew: true,
@@ -28,7 +32,8 @@ pub(super) const PLAIN: Terms = Terms {
     min_hold: Duration::ZERO,
     note: None,
 };
-const FOREVER: Duration = ms(1_000_000);
+/// Longer than any test, and too short for a waiter to take its time.
+const LONG: Duration = ms(29_000);
 
 struct Bench {
     table: Table,
@@ -44,7 +49,13 @@ impl Bench {
     fn new() -> Self {
         let now = Moment::now();
         Self {
-            table: Table::new(Identity::new(1), ms(2000), Owners::with(|| 0), now),
+            table: Table::new(
+                Identity::new(1),
+                ms(2000),
+                Owners::with(|| 0),
+                Box::new(|_, _| None),
+                now,
+            ),
             start: now,
             now,
             key: "k".into(),
@@ -63,7 +74,9 @@ impl Bench {
         self.tickets += 1;
         let (key, site) = (self.key.clone(), Site::Function("test"));
         let ticket = Arc::new(Ticket::new(self.tickets, key, terms, site, self.now + wait));
-        self.event(&ticket.key, |state, _| state.arrive(ticket.clone()));
+        self.event(&ticket.key, |state, step| {
+            state.arrive(ticket.clone(), step)
+        });
         ticket
     }
 
@@ -120,7 +133,7 @@ impl Bench {
 
     /// A caller whose first request has won, and whose body has started.
     fn hold(&mut self, terms: Terms) -> Arc<Ticket> {
-        let ticket = self.arrive(terms, FOREVER);
+        let ticket = self.arrive(terms, LONG);
         let request = self.sent_one();
         self.answer(&request, Ok(Reply::Granted { token: 7 }));
         assert!(has_won(&ticket));
@@ -146,7 +159,7 @@ impl Bench {
 
     /// A caller whose first request found the lock busy.
     fn wait(&mut self) -> Arc<Ticket> {
-        let ticket = self.arrive(PLAIN, FOREVER);
+        let ticket = self.arrive(PLAIN, LONG);
         self.say_busy();
         ticket
     }
@@ -154,6 +167,8 @@ impl Bench {
 
 fn busy() -> Blocked {
     Blocked {
+        result: None,
+        is_far: false,
         holder: Holder::unknown(),
         place: Place(5),
         expires_in: None,
@@ -187,7 +202,7 @@ mod waiter {
     #[test]
     fn silence_slows_its_requests_and_then_gives_the_owner_back() {
         let mut bench = Bench::new();
-        bench.arrive(PLAIN, FOREVER);
+        bench.arrive(PLAIN, LONG);
         bench.run_until(ms(3000));
         let start = bench.start;
         let describe = |request: Request| match request.op {
@@ -227,7 +242,7 @@ mod waiter {
     fn free_permits_are_asked_for_at_once_and_busy_ones_are_not() {
         let access = Access::Permit(150);
         let mut bench = Bench::new();
-        let arrive = |_| bench.arrive(Terms { access, ..PLAIN }, FOREVER);
+        let arrive = |_| bench.arrive(Terms { access, ..PLAIN }, LONG);
         let tickets = Vec::from_iter((0..200).map(arrive));
         let requests = bench.sent();
         assert_eq!(requests.len(), 150);
@@ -247,7 +262,7 @@ mod waiter {
     fn one_for_other_terms_takes_the_place_in_line_before_the_old_one_leaves_it() {
         let mut bench = Bench::new();
         let first = bench.wait();
-        bench.arrive(leased(5000), FOREVER);
+        bench.arrive(leased(5000), LONG);
         bench.leave(&first);
         bench.run_until(ms(500));
         let [join, leave] = bench.sent().try_into().unwrap();
@@ -265,10 +280,10 @@ mod waiter {
     #[test]
     fn an_unwanted_grant_does_not_make_the_key_busy_for_the_next_caller() {
         let mut bench = Bench::new();
-        let first = bench.arrive(PLAIN, FOREVER);
+        let first = bench.arrive(PLAIN, LONG);
         let request = bench.sent_one();
         let hasty = bench.arrive(leased(5000), ms(0));
-        bench.arrive(leased(5000), FOREVER);
+        bench.arrive(leased(5000), LONG);
         bench.leave(&first);
         bench.answer(&request, Ok(Reply::Granted { token: 8 }));
         let [join, _leave] = bench.sent().try_into().unwrap();
@@ -304,7 +319,7 @@ mod grant {
         for (next, after, passes) in [(PLAIN, 1, true), (PLAIN, 10, false), (noted, 1, false)] {
             let mut bench = Bench::new();
             let first = bench.hold(PLAIN);
-            let second = bench.arrive(next, FOREVER);
+            let second = bench.arrive(next, LONG);
             bench.run_until(ms(after));
             bench.leave(&first);
             assert_eq!(has_won(&second) && second.token() == 8, passes);
@@ -327,7 +342,7 @@ mod grant {
         for is_checked in [false, true] {
             let mut bench = Bench::new();
             let first = bench.hold(PLAIN);
-            let second = bench.arrive(PLAIN, FOREVER);
+            let second = bench.arrive(PLAIN, LONG);
             bench.run_until(ms(1));
             bench.event(&first.key, KeyState::reconnected);
             let check = bench.sent_one();
@@ -342,7 +357,7 @@ mod grant {
     #[test]
     fn a_forced_release_whose_notice_overtakes_the_grant_is_found_at_once() {
         let mut bench = Bench::new();
-        let ticket = bench.arrive(PLAIN, FOREVER);
+        let ticket = bench.arrive(PLAIN, LONG);
         let request = bench.sent_one();
         bench.run_until(ms(1));
         bench.hint(Hint::Check);
@@ -389,7 +404,7 @@ mod release {
                 min_hold,
                 ..leased(1000)
             },
-            FOREVER,
+            LONG,
         );
         let request = bench.sent_one();
         bench.answer(&request, Ok(Reply::Granted { token: 7 }));
@@ -405,7 +420,7 @@ mod release {
     #[test]
     fn an_acquire_that_may_have_run_after_it_makes_it_go_again() {
         let mut bench = Bench::new();
-        let ticket = bench.arrive(PLAIN, FOREVER);
+        let ticket = bench.arrive(PLAIN, LONG);
         bench.leave(&ticket);
         bench.run_until(ms(600));
         let [acquire, release] = bench.sent().try_into().unwrap();

@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use redis::Value;
-use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 
 use super::fault;
 use super::greeting::{Greeting, Introduction, Question, Stream};
 use super::unfit::{self, Unfit};
+use crate::store::link::{Socket, open_unix_socket};
 use crate::store::redis::config::url::{Address, Login};
 use crate::store::tls::Tls;
 use crate::store::{Provider, StoreError};
@@ -122,13 +122,14 @@ impl Dialer {
         let (host, port) = match to {
             Address::Tcp(host, port) => (&**host, *port),
             Address::Unix(path) => {
-                let socket = timeout_at(deadline, open_socket(path)).await;
-                return socket.map_err(timed_out)?.map_err(cannot_connect);
+                let socket = timeout_at(deadline, open_unix_socket(path)).await;
+                return Ok(Box::new(
+                    socket.map_err(timed_out)?.map_err(cannot_connect)?,
+                ));
             }
         };
-        let tcp = timeout_at(deadline, TcpStream::connect((host, port))).await;
+        let tcp = timeout_at(deadline, Socket::open((host, port), self.timeout)).await;
         let tcp = tcp.map_err(timed_out)?.map_err(cannot_connect)?;
-        tcp.set_nodelay(true).map_err(cannot_connect)?;
         let Some(tls) = &self.tls else {
             return Ok(Box::new(tcp));
         };
@@ -178,14 +179,4 @@ impl Dialer {
             needs_primary: false,
         })
     }
-}
-
-#[cfg(unix)]
-async fn open_socket(path: &str) -> io::Result<Box<dyn Stream>> {
-    Ok(Box::new(tokio::net::UnixStream::connect(path).await?))
-}
-
-#[cfg(not(unix))]
-async fn open_socket(_: &str) -> io::Result<Box<dyn Stream>> {
-    Err(io::ErrorKind::Unsupported.into())
 }

@@ -24,6 +24,7 @@ pub(crate) struct Subscriber {
     unsent: Vec<u8>,
     /// When to ping or, if that is done, to report a silence.
     alarm: Instant,
+    last_heard: Instant,
     /// When the ping was sent that is still unanswered.
     pinged: Option<Instant>,
 }
@@ -49,6 +50,7 @@ impl Subscriber {
         Ok(Self {
             server,
             alarm: endpoint.pace.next_ping(Instant::now()),
+            last_heard: Instant::now(),
             endpoint,
             values: values(reader),
             writer,
@@ -80,10 +82,15 @@ impl Subscriber {
                     if let Some(pinged) = self.pinged.take() {
                         self.endpoint.pace.replied_after(pinged.elapsed());
                     }
-                    self.alarm = self.endpoint.pace.next_ping(Instant::now());
+                    self.last_heard = Instant::now();
+                    self.alarm = self.endpoint.pace.next_ping(self.last_heard);
                     return Ok(self.interpret(value).unwrap_or(Heard::Other));
                 }
                 () = sleep_until(self.alarm) => {
+                    if self.pinged.is_none() && self.endpoint.pace.skips_ping(self.last_heard.elapsed()) {
+                        self.alarm = self.endpoint.pace.next_ping(Instant::now());
+                        continue;
+                    }
                     self.alarm = Instant::now() + self.endpoint.pace.tolerated_silence(PING_PATIENCE);
                     if self.pinged.is_some() {
                         return Ok(Heard::Silence);

@@ -1,8 +1,10 @@
 -- What the shortcuts and the operations both need.
--- Takes: prelude.lua. Gives: every name below.
+-- Takes: prelude.lua and timing.lua. Gives: every name below.
 
 local STREAK, INDEX, PAGE = 'lr1:chain', 'lr1:index', 'lr1:line:'
 local EXPIRED = 'w 0 0 - '
+-- The mark of a waiter that is far back.
+local FAR = ';F'
 -- A hash of up to this many fields is read whole.
 local SMALL = 6
 -- A page is full at about 16 waiters.
@@ -12,6 +14,24 @@ local now, match, max = clock(), string.match, math.max
 
 local function millis(span)
   return math.ceil(span / 1000)
+end
+
+local function life_of_waiter(mark)
+  return mark == FAR and FAR_WAITER_LIFE or WAITER_LIFE
+end
+
+-- Whether a page's worth of waiters is listed before `place`. Some of them may have left.
+local function is_far_in_pages(key, size, first, last, place)
+  -- The holder, the index and a page are fields too.
+  if size <= FAR_BACK + 3 then return false end
+  local ahead = PAGE_BYTES
+  for number = first, last do
+    local items = call('HGET', key, PAGE .. number) or EXPIRED
+    local far = match(items, ' (%d+)', #EXPIRED + ahead)
+    if far then return far <= place end
+    ahead = max(0, ahead - #items + #EXPIRED)
+  end
+  return false
 end
 
 -- The request and the lease that a waiter's mark names, if the lock may be handed to it. A process

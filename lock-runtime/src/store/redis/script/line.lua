@@ -36,14 +36,14 @@ local function other_permits(lock, access)
   return lock.permits ~= access and tonumber(lock.permits or '')
 end
 
--- A waiter for the place that `line` asks for: 'PLACE' or 'PLACE;REQUEST;LEASE', with 0 for the back.
+-- A waiter for the place that `line` asks for, with 0 for the back. A mark may follow the place.
 local function new_waiter(lock, field, who, line)
   local place, mark = match(line, '^(%d*)(.*)')
   if place == '' or place == '0' then
     place = micros_text
     if lock.latest and lock.latest >= place then place = format('%.0f', lock.latest + 1) end
   end
-  return new_entry(field, WAITER, place, now + WAITER_LIFE, who, mark)
+  return new_entry(field, WAITER, place, now + life_of_waiter(mark), who, mark)
 end
 
 local function make_holder(lock, entry, ttl)
@@ -78,7 +78,14 @@ local function admit(lock, asker, ttl)
 end
 
 local function call_in(lock, from, to)
-  for position = from, to do notify(lock, lock.line[position], 't') end
+  for position = from, to do
+    local waiter = lock.line[position]
+    if waiter.mark == FAR and waiter.expires > now + WAITER_LIFE then
+      waiter.expires = now + WAITER_LIFE
+      put(lock, waiter)
+    end
+    notify(lock, waiter, 't')
+  end
 end
 
 -- A refusal names a holder. If none is listed, this reads the others, and then returns true.
@@ -86,12 +93,20 @@ local function find_unlisted(lock)
   return not lock.holders[1] and lock.unlisted > 0 and read_whole(lock)
 end
 
-local function blocked(lock, waiter)
+local function is_far(lock, place)
+  if not lock.is_whole then return is_far_in_pages(lock.key, lock.size, lock.first, lock.last, place) end
+  local far = lock.line[FAR_BACK + 1]
+  return far and far.since <= place
+end
+
+local function blocked(lock, place)
   find_unlisted(lock)
   local obstacle = lock.holders[1] or waiter_at(lock, 1)
   local soonest = lock.unlisted > 0 and min(lock.soonest, obstacle.expires) or obstacle.expires
   for _, holder in ipairs(lock.holders) do soonest = min(soonest, holder.expires) end
-  return { 'b', entry_text(obstacle), waiter.since + 0, millis(soonest - now) }
+  local far = is_far(lock, place)
+  local expires_in = far and not lock.holders[1] and -1 or millis(soonest - now)
+  return { 'b', entry_text(obstacle), place + 0, expires_in, far and 1 or 0 }
 end
 
 -- When the key must now expire; nil to leave that alone. It lives as long as its last holder.
@@ -130,7 +145,7 @@ end
 -- Dissolves the line if a pause for other libraries is due now that `leaver` has released.
 -- Returns how long, in ms, the leaver's process must then stay away.
 local function break_streak(lock, leaver)
-  local first = holder_count(lock) == 0 and waiter_at(lock, 1)
+  local first = pauses and holder_count(lock) == 0 and waiter_at(lock, 1)
   if not first then return nil end
   local began = tonumber(read(lock, STREAK) or '')
   if not began or began > now then
@@ -148,7 +163,8 @@ local function break_streak(lock, leaver)
 
   if not lock.is_whole then read_whole(lock) end
   for position, waiter in ipairs(lock.line) do
-    notify(lock, waiter, 'p', (position == 1 and pause or pause + HEAD_START) / 1000)
+    local stagger = math.floor((position - 1) / REJOIN_TOGETHER)
+    notify(lock, waiter, 'p', (position == 1 and pause or pause + HEAD_START) / 1000 + stagger)
   end
   lock.line = {}
   return (pause + HEAD_START) / 1000

@@ -1,7 +1,7 @@
 -- Reads and writes a lock, at a cost that doesn't grow with the number of its entries.
 -- Takes: the field names and sizes of common.lua, and the entries of entry.lua.
--- Gives: load, read_whole, line_up, read, write, get, put, remove, waiter_at, line_length,
--- add_waiter, strike and save.
+-- Gives: load, load_whole, read_whole, line_up, read, write, get, put, remove, waiter_at,
+-- line_length, add_waiter, strike and save.
 --
 -- A small hash is read whole. A larger one has an index, which counts the holders, and pages,
 -- which list the waiters in order. Both are stored as entries that expired long ago, so that a
@@ -143,6 +143,12 @@ local function load(key, gone)
   return nil, field
 end
 
+local function load_whole(key)
+  local lock, foreign_field = load(key)
+  if lock and not lock.is_whole and not read_whole(lock) then return nil end
+  return lock, foreign_field
+end
+
 local function page(lock, number)
   local items = lock.pages[number]
   if not items then
@@ -178,13 +184,24 @@ local function line_length(lock)
   return lock.is_whole and #lock.line or (lock.last - lock.first) * PAGE_BYTES / ITEM_BYTES
 end
 
+-- Makes two pages of a swollen one. Those after it move up, which is far less work than sorting
+-- the line anew.
+local function split_page(lock, number)
+  local pages = lock.pages
+  for later = lock.last, number + 1, -1 do pages[later + 1] = page(lock, later) end
+  local middle = string.find(pages[number], ' ', #pages[number] / 2, true)
+  pages[number], pages[number + 1] = string.sub(pages[number], 1, middle), string.sub(pages[number], middle + 1)
+  lock.last = lock.last + 1
+end
+
 -- Puts a waiter into the pages, before any of the line is read. False if they must be made anew.
 local function file_waiter(lock, waiter)
   local item, pages, number = item_of(waiter), lock.pages, lock.last
+  -- Dead waiters, and the items of those that left, stay until they reach the front.
+  local may_grow = lock.last - lock.first + 1 < lock.most_pages
   if waiter.since > lock.latest then
     if #page(lock, number) >= PAGE_BYTES then
-      -- Dead waiters, and the items of those that left, stay until they reach the front.
-      if lock.last - lock.first + 1 >= lock.most_pages then return false end
+      if not may_grow then return false end
       lock.last, pages[number + 1] = number + 1, ''
     end
     pages[lock.last] = pages[lock.last] .. item
@@ -202,7 +219,9 @@ local function file_waiter(lock, waiter)
     at = after
   end
   pages[low] = string.sub(items, 1, at - 1) .. item .. string.sub(items, at)
-  return #items < SWOLLEN_BYTES
+  if #items < SWOLLEN_BYTES then return true end
+  if may_grow then split_page(lock, low) end
+  return may_grow
 end
 
 local function add_waiter(lock, waiter)

@@ -3,11 +3,16 @@
 -- files. Defining the operations takes longer than taking or freeing a lock that no one else wants,
 -- so those two cases are done right here.
 --
--- KEYS has one key for each request. ARGV[1] is '1' on Cluster. Then come runs of like requests:
--- the operation, the length of the run, three arguments, and each request's field.
+-- KEYS has one key for each request. ARGV[1] has 'c' on Cluster, and 'p' to pause for other libraries.
+-- Then come runs of like requests: the operation, the length of the run, three arguments, and each
+-- request's field.
 --   a  acquire               ttl in ms       who           '' or the place in line
 --   n  renew                 ttl in ms       who           the token
 --   r  release               min_hold in ms  linger in ms  '1' to keep the rest of the lease
+--   s  store a result        its time in ms  who           the token, a space and the result
+--   k  detach                its time in ms  who           the token, a space and the voucher's field
+--   u  resume                ttl in ms       unused        the voucher's field
+--   b  give a resume back, x revoke a detach: only the third is used, for the voucher's field
 --   d  release a brief hold, i inspect, f release by force: their arguments are unused
 
 local keys, arguments, replies, shortcuts, operations = KEYS, ARGV, {}, nil, nil

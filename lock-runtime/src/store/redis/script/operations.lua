@@ -1,5 +1,5 @@
 -- The operations on a key that exists. main.lua says what their arguments are.
--- Takes: entry.lua, lock.lua and line.lua. Gives: a table of the operations by their letters.
+-- Takes: entry.lua, lock.lua, line.lua and legacy.lua. Gives: a table of the operations by their letters.
 
 -- Names a foreign holder, if it is Redisson. Other values may be secrets and stay unread.
 local function foreign_text(key, field)
@@ -9,7 +9,8 @@ end
 
 -- Reads no other entry, so that a renewal costs the same however many wait.
 local function extend(key, holder, ttl, who)
-  holder = new_entry(holder.field, HOLDER, holder.since, max(holder.expires, now + ttl * 1000), who)
+  holder = new_entry(holder.field, HOLDER, holder.since, max(holder.expires, now + ttl * 1000), who,
+    holder.mark)
   local key_ttl = millis(holder.expires - now)
   if holder.access ~= 'w' then key_ttl = max(key_ttl, call('PTTL', key)) end
   call('PEXPIRE', key, key_ttl)
@@ -21,7 +22,8 @@ local function acquire(key, field, ttl, who, line)
   local lock, foreign_field = load(key)
   if not lock then
     local place = new_waiter({}, field, who, line).since + 0
-    return { 'b', foreign_text(key, foreign_field), place, call('PTTL', key) }
+    local keeper, result = read_finished(key, foreign_field)
+    return { 'b', keeper or foreign_text(key, foreign_field), place, call('PTTL', key), 0, result }
   end
 
   local known = get(lock, field)
@@ -31,7 +33,7 @@ local function acquire(key, field, ttl, who, line)
     return known.since + 0
   end
   local waiter = new_waiter(lock, field, who, line)
-  local refusal = known and known.role == KEEPER and blocked(lock, { since = now })
+  local refusal = known and known.role == KEEPER and blocked(lock, micros_text)
   local permits = not refusal and other_permits(lock, waiter.access)
   if refusal or permits then
     finish(lock)
@@ -58,7 +60,7 @@ local function acquire(key, field, ttl, who, line)
   elseif has_won and called == CALL_WINDOW then
     call_in(lock, called, called)
   end
-  local reply = has_won and now or blocked(lock, waiter)
+  local reply = has_won and now or blocked(lock, waiter.since)
   finish(lock)
   return reply
 end
@@ -83,8 +85,9 @@ local function after_leaving(lock, leaver, found)
   end
   call_in(lock, 1, admit(lock))
   local keeper = leaver and lock.entries[leaver.field]
-  if keeper and keeper.expires < now + WAITER_LIFE and waiter_at(lock, 1) then
-    notify(lock, lock.line[1], 'p', millis(keeper.expires - now) + 1)
+  local first = keeper and waiter_at(lock, 1)
+  if first and keeper.expires < max(now + WAITER_LIFE, first.expires) then
+    notify(lock, first, 'p', millis(keeper.expires - now) + 1)
   end
   finish(lock, leaver)
   return found
@@ -119,6 +122,19 @@ local function release(key, field, min_hold, linger, keeps_lease)
   return after_leaving(lock, leaver, entry and 1 or 0)
 end
 
+local function give_back(key, field, _, _, voucher)
+  return return_voucher(key, field, voucher) and 1 or release(key, field, 0, 0)
+end
+
+local function revoke(key, field, _, _, voucher)
+  local lock = load(key)
+  local keeper = lock and get(lock, voucher)
+  if not keeper then return release(key, field, 0, 0) end
+  remove(lock, keeper)
+  lock.holders, lock.holders_changed = {}, true
+  return after_leaving(lock, keeper, 1)
+end
+
 -- The rest of the release of a brief, exclusive hold, whose entry main.lua has removed if it `found` it.
 local function after_brief(key, field, found)
   local lock = load(key, found == 1 and field)
@@ -127,17 +143,13 @@ local function after_brief(key, field, found)
   return after_leaving(lock, found == 1 and { field = field, access = 'w', since = now }, found)
 end
 
-local function load_whole(key)
-  local lock, foreign_field = load(key)
-  if lock and not lock.is_whole and not read_whole(lock) then return nil end
-  return lock, foreign_field
-end
-
 local function inspect(key)
   local ttl = call('PTTL', key)
   if ttl == -2 then return 0 end
   local lock, foreign_field = load_whole(key)
-  if not lock then return { 'i', ttl, { foreign_text(key, foreign_field) }, {} } end
+  if not lock then
+    return { 'i', ttl, { read_finished(key, foreign_field) or foreign_text(key, foreign_field) }, {} }
+  end
   local holders, waiters = lock.holders, lock.line
   if not holders[1] and not waiters[1] then return 0 end
   for i, entry in ipairs(holders) do holders[i] = entry_text(entry) end
@@ -146,8 +158,13 @@ local function inspect(key)
 end
 
 local function force_release(key)
-  local lock = load_whole(key)
-  if not lock then return -1 end
+  local lock, foreign_field = load_whole(key)
+  if not lock then
+    if not read_finished(key, foreign_field) then return -1 end
+    call('DEL', key)
+    wake_redisson(redisson_channel(key))
+    return 1
+  end
   if not lock.holders[1] then return 0 end
   for _, holder in ipairs(lock.holders) do
     remove(lock, holder)
@@ -159,4 +176,5 @@ local function force_release(key)
   return 1
 end
 
-return { a = acquire, n = renew, r = release, d = after_brief, i = inspect, f = force_release }
+return { a = acquire, n = renew, r = release, d = after_brief, i = inspect, f = force_release,
+  s = succeed, k = detach, u = resume, b = give_back, x = revoke }

@@ -1,10 +1,10 @@
 -- The files of this folder are one script; wire.rs joins them. It has no shebang, which would
 -- make a full server refuse releases.
--- Gives, to all the others: call, try, format, cluster, clock, micros, micros_text, redisson_channel
--- and wake_redisson.
+-- Gives, to all the others: call, try, format, cluster, pauses, clock, micros, micros_text,
+-- redisson_channel and wake_redisson.
 
 local call, try, format = redis.call, redis.pcall, string.format
-local cluster = ARGV[1] == '1'
+local cluster, pauses = ARGV[1] == 'c' or ARGV[1] == 'cp', ARGV[1] == 'p' or ARGV[1] == 'cp'
 
 -- Microseconds, read once. Numbers become text through `format`, as `..` keeps only 14 digits.
 local micros, micros_text

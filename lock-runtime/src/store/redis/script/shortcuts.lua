@@ -48,15 +48,17 @@ local function wait_in_line(key, field, _, who, line)
     if not items or #items >= #EXPIRED + PAGE_BYTES then return nil end
   end
 
-  local entry = format('w %s %d ', place, millis(now + WAITER_LIFE - place)) .. writer
-    .. format('\30%d%s', WAITER_LIFE / 1000, mark) .. note
+  life = life_of_waiter(mark)
+  local entry = format('w %s %d ', place, millis(now + life - place)) .. writer
+    .. format('\30%d%s', life / 1000, mark) .. note
   if known then
     call('HSET', key, field, entry)
   else
     call('HSET', key, field, entry, PAGE .. last, items .. place .. field .. ' ',
       INDEX, index_text(size + 1, most_pages, place, first, last, holder_field))
   end
-  return { 'b', holder, place + 0, millis(held_until - now) }
+  local is_far = is_far_in_pages(key, size, first + 0, last + 0, place)
+  return { 'b', holder, place + 0, millis(held_until - now), is_far and 1 or 0 }
 end
 
 -- Of a small hash of live waiters: the first one's field and entry, and the streak.
@@ -92,8 +94,8 @@ local function hand_to(key, field, entry, streak, ...)
   local place, life, writer, span, mark, note = match(entry or '',
     '^w (%d+) (%d+) (w [^\30\31]*)\30(%d+)([^\31]*)(.*)')
   local age = now - (tonumber(streak or '') or now)
-  if not live_until(place, life, span) or age < 0 or age >= BLIND_STREAK
-    or age >= COURTEOUS_STREAK and redisson_waits(key) then
+  if not live_until(place, life, span) or age < 0
+    or pauses and (age >= BLIND_STREAK or age >= COURTEOUS_STREAK and redisson_waits(key)) then
     return nil
   end
   local request, lease = terms_of_hand_over(field, mark)

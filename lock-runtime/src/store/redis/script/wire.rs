@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use redis::{Cmd, Value};
 
-use crate::model::{Access, Holder, LockInfo, Process, Standing, Who};
+use crate::model::{
+    Access, Bequest, Holder, LockInfo, Process, ResultText, Standing, VoucherId, Who,
+};
 use crate::store::{
     Blocked, Claim, Forced, HandOver, Hint, Identity, InLine, Leaving, Notice, Op, Owner, Place,
     Reply, Request,
@@ -24,6 +26,7 @@ pub(crate) const SCRIPT: &str = concat!(
     include_str!("entry.lua"),
     include_str!("lock.lua"),
     include_str!("line.lua"),
+    include_str!("legacy.lua"),
     include_str!("operations.lua"),
     "end\n",
     include_str!("main.lua"),
@@ -34,14 +37,32 @@ const TRAILER: char = '\x1e';
 const NOTE: char = '\x1f';
 /// Ends the trailer of a keeper whose body was cut short.
 const LINGERS: &str = ";L";
+/// End those of a keeper with a result, and of one that is kept for a voucher.
+const FINISHED: &str = ";S";
+const DETACHED: &str = ";D";
+/// Ends that of a waiter which is far back.
+const FAR: &str = ";F";
+
+/// What holds for all of a manager's requests.
+#[derive(Clone, Copy)]
+pub(crate) struct Setting {
+    pub is_cluster: bool,
+    /// Whether its releases pause for other libraries.
+    pub pauses: bool,
+}
 
 /// Appends what follows the script in `EVAL` or `EVALSHA`.
-pub(crate) fn encode(cmd: &mut Cmd, identity: &Identity, cluster: bool, requests: &[Request]) {
+pub(crate) fn encode(cmd: &mut Cmd, identity: &Identity, setting: Setting, requests: &[Request]) {
     cmd.arg(requests.len());
     for request in requests {
         cmd.arg(&*request.key);
     }
-    cmd.arg(u8::from(cluster));
+    cmd.arg(match (setting.is_cluster, setting.pauses) {
+        (true, true) => "cp",
+        (true, false) => "c",
+        (false, true) => "p",
+        (false, false) => "",
+    });
 
     let mut args = Arguments {
         cmd,
@@ -59,11 +80,14 @@ pub(crate) fn encode(cmd: &mut Cmd, identity: &Identity, cluster: bool, requests
 fn differ_only_in_owner(a: &Op, b: &Op) -> bool {
     match (a, b) {
         (
-            Op::Acquire { claim, ttl, line },
+            Op::Acquire {
+                claim, ttl, line, ..
+            },
             Op::Acquire {
                 claim: other,
                 ttl: other_ttl,
                 line: other_line,
+                ..
             },
         ) => {
             (ttl, line, claim.access) == (other_ttl, other_line, other.access)
@@ -76,7 +100,10 @@ fn differ_only_in_owner(a: &Op, b: &Op) -> bool {
 
 fn owner(op: &Op) -> Owner {
     match op {
-        Op::Acquire { claim, .. } | Op::Renew { claim, .. } => claim.owner,
+        Op::Acquire { claim, .. }
+        | Op::Resume { claim, .. }
+        | Op::Renew { claim, .. }
+        | Op::Settle { claim, .. } => claim.owner,
         Op::Release { owner, .. } => *owner,
         Op::Inspect | Op::ForceRelease => Owner::NONE,
     }
@@ -91,7 +118,9 @@ struct Arguments<'a> {
 impl Arguments<'_> {
     fn start_run(&mut self, op: &Op, count: usize) {
         match op {
-            Op::Acquire { claim, ttl, line } => {
+            Op::Acquire {
+                claim, ttl, line, ..
+            } => {
                 self.start("a", count, *ttl).who(claim);
                 match line {
                     Some(line) => self.push(format_args!("{}", Line(*line))),
@@ -101,12 +130,29 @@ impl Arguments<'_> {
             Op::Renew { claim, ttl, token } => {
                 self.start("n", count, *ttl).who(claim).cmd.arg(token);
             }
+            Op::Resume { ttl, voucher, .. } => self.start("u", count, *ttl).voucher(*voucher),
+            Op::Settle {
+                claim,
+                token,
+                legacy,
+            } => match &legacy.content {
+                Bequest::Result(result) => {
+                    self.start("s", count, legacy.time).who(claim);
+                    self.push(format_args!("{token} {}", result.as_str()));
+                }
+                Bequest::Voucher(voucher) => {
+                    self.start("k", count, legacy.time).who(claim);
+                    self.push(format_args!("{token} {}", KeeperField(*voucher)));
+                }
+            },
             Op::Release { leaving, .. } => match leaving {
                 Leaving::Brief => self.start("d", count, Duration::ZERO).blanks(2),
                 Leaving::Keeping(keep) => {
                     let cmd = &mut self.start("r", count, keep.min_hold).cmd;
                     cmd.arg(millis_up(keep.linger)).arg(keep.rest_of_lease);
                 }
+                Leaving::Returning(it) => self.start("b", count, Duration::ZERO).voucher(*it),
+                Leaving::Revoking(it) => self.start("x", count, Duration::ZERO).voucher(*it),
             },
             Op::Inspect => self.start("i", count, Duration::ZERO).blanks(2),
             Op::ForceRelease => self.start("f", count, Duration::ZERO).blanks(2),
@@ -132,6 +178,11 @@ impl Arguments<'_> {
         self
     }
 
+    fn voucher(&mut self, voucher: VoucherId) {
+        self.blanks(1);
+        self.push(format_args!("{}", KeeperField(voucher)));
+    }
+
     fn blanks(&mut self, count: usize) {
         self.cmd.arg(&[""; 2][..count]);
     }
@@ -154,10 +205,11 @@ struct Line(InLine);
 impl fmt::Display for Line {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.0.place.0)?;
-        let Some(HandOver { request, lease }) = self.0.hand_over else {
-            return Ok(());
-        };
-        write!(f, ";{request};{}", millis_up(lease))
+        match self.0.hand_over {
+            _ if self.0.is_far => f.write_str(FAR),
+            Some(HandOver { request, lease }) => write!(f, ";{request};{}", millis_up(lease)),
+            None => Ok(()),
+        }
     }
 }
 
@@ -170,10 +222,24 @@ impl fmt::Display for Field<'_> {
     }
 }
 
+/// The field of the entry that keeps a detached key.
+struct KeeperField(VoucherId);
+
+impl fmt::Display for KeeperField {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (client, owner) = self.0.keeper();
+        write!(f, "lr1:{:032x}:{}", client.0, owner.0)
+    }
+}
+
 /// Reads one element of the script's reply. The error is the server's, for this request alone.
 pub(crate) fn decode(request: &Request, value: Value) -> Result<Reply, String> {
     let reply = match (&request.op, &value) {
-        (Op::Acquire { .. }, Value::Int(_)) => number(&value).map(|token| Reply::Granted { token }),
+        (Op::Resume { .. }, Value::Int(0)) => Some(Reply::Lapsed),
+        (Op::Settle { .. }, Value::Int(stored)) => Some(Reply::Settled(*stored == 1)),
+        (Op::Acquire { .. } | Op::Resume { .. }, Value::Int(_)) => {
+            number(&value).map(|token| Reply::Granted { token })
+        }
         (Op::Renew { .. }, Value::Int(found)) => Some(Reply::Renewed(*found == 1)),
         (Op::Release { .. }, Value::Int(found)) => Some(Reply::Released {
             found: *found == 1,
@@ -235,13 +301,18 @@ fn millis(value: &Value) -> Option<Duration> {
 }
 
 fn blocked(parts: &[Value]) -> Option<Blocked> {
-    let [obstacle, place, expires_in] = parts else {
+    let [obstacle, place, expires_in, is_far, result @ ..] = parts else {
         return None;
     };
     Some(Blocked {
         holder: holder(obstacle),
         place: Place(number(place)?),
         expires_in: millis(expires_in),
+        is_far: number(is_far)? == 1,
+        result: match result {
+            [Value::BulkString(text)] => Some(ResultText::new(&String::from_utf8_lossy(text))),
+            _ => None,
+        },
     })
 }
 
@@ -285,6 +356,8 @@ fn parse_entry(entry: &str) -> Option<Holder> {
         since,
         standing: match role {
             "k" if trailer.ends_with(LINGERS) => Standing::Lingering,
+            "k" if trailer.ends_with(FINISHED) => Standing::Finished,
+            "k" if trailer.ends_with(DETACHED) => Standing::Detached,
             "k" => Standing::Kept,
             _ => Standing::Active,
         },

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::routes::Routes;
 use super::sentinel::Sentinels;
 use super::{cluster, placement, probe};
+use crate::log;
 use crate::model::LOG_TARGET;
 use crate::store::StoreError;
 use crate::store::link::Backoff;
@@ -77,8 +78,10 @@ impl Discovery {
             };
             let error = fault.in_full().to_string();
             if error != logged {
-                tracing::warn!(target: LOG_TARGET, %error, "can't connect to Redis; retrying");
-                logged = error;
+                logged.clone_from(&error);
+                log::write(move || {
+                    tracing::warn!(target: LOG_TARGET, %error, "can't connect to Redis; retrying");
+                });
             }
         }
     }

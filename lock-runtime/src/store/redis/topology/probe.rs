@@ -2,6 +2,7 @@
 
 use redis::{FromRedisValue, InfoDict, cmd};
 
+use crate::log;
 use crate::model::LOG_TARGET;
 use crate::store::StoreError;
 use crate::store::redis::connection::fault::{self, Reason};
@@ -71,10 +72,13 @@ pub(crate) async fn check(
     if let Some(policy) = policy.filter(|policy| policy != "noeviction")
         && info.get("maxmemory") != Some(0_u64)
     {
-        tracing::warn!(
-            target: LOG_TARGET, server = %link.address(), ?policy,
-            "Redis may evict held locks when it is full; set maxmemory-policy to noeviction",
-        );
+        let server = link.address().clone();
+        log::write(move || {
+            tracing::warn!(
+                target: LOG_TARGET, %server, ?policy,
+                "Redis may evict held locks when it is full; set maxmemory-policy to noeviction",
+            );
+        });
     }
     Ok(())
 }

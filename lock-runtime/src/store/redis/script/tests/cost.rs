@@ -57,6 +57,39 @@ fn rejoining_in_any_order_and_leaving_from_the_back() {
     });
 }
 
+/// After a pause, the process that released is soon at the back, and the others come before it.
+#[test]
+fn rejoining_behind_newcomers_reads_the_whole_line_only_when_it_has_doubled() {
+    let redis = Redis::start();
+    let mut stage = Stage::new(&redis);
+    let start = stage.now - 1_000_000;
+    let place = |index| match index % 10 {
+        1 => Place::BACK,
+        _ => Place(start + index as u64),
+    };
+    let clients = Vec::from_iter((0..1000).map(Identity::new));
+    each(&mut stage, &clients, |it| {
+        acquire(Access::Write, place(it), None)
+    });
+    // The first seven find no index.
+    assert!(
+        redis.calls("hgetall") <= 7 + 5,
+        "{}",
+        redis.calls("hgetall")
+    );
+
+    let mut waiting = Vec::from_iter(0..1000);
+    waiting.sort_by_key(|index| (index % 10 == 1, *index));
+    for pair in waiting.windows(2).take(200) {
+        let (_, notices) = stage.run(&clients[pair[0]], &release(false));
+        assert_eq!(notices[0].0, clients[pair[1]].client);
+        stage.run(
+            &clients[pair[1]],
+            &acquire(Access::Write, Place::BACK, None),
+        );
+    }
+}
+
 #[test]
 fn taking_and_freeing_permits() {
     assert_flat(|stage, clients| {

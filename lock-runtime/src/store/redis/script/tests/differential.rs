@@ -3,31 +3,27 @@
 //!
 //! `DIFFERENTIAL_SEEDS=0..10000` runs those seeds; a failure names its own.
 
+mod choices;
+
 use std::collections::{BTreeMap, HashMap};
-use std::time::Duration;
 
 use fastrand::Rng;
 use lock_testkit::{Redis, each_seed};
 
 use super::Stage;
-use crate::model::timing::COURTEOUS_STREAK;
 use crate::model::{Access, Site};
-use crate::store::record::{Entry, Micros, Neighbours, Notices, Record, Role};
-use crate::store::{
-    Blocked, Claim, ClientId, HandOver, Hint, Identity, InLine, Keep, Leaving, Op, Owner, Place,
-    Reply,
-};
+use crate::store::record::{Entry, Mark, Micros, Neighbours, Notices, Record, Role};
+use crate::store::{Blocked, Claim, ClientId, Hint, Identity, Leaving, Op, Owner, Place, Reply};
 
 /// Time moves in steps of this, and no duration is a multiple of it, so that the script's rounding
 /// to milliseconds decides nothing.
 const TICK: Micros = 7000;
-const DURATIONS: [u64; 4] = [100, 1300, 3000, 30_000];
 
 #[test]
 fn the_script_follows_the_rules() {
     let redis = Redis::start();
     let mut seen = BTreeMap::new();
-    each_seed("DIFFERENTIAL_SEEDS", 0..60, |seed| {
+    each_seed("DIFFERENTIAL_SEEDS", 0..90, |seed| {
         let mut trial = Trial::new(&redis, seed);
         for _ in 0..500 {
             // An index remembers the latest place after its waiter has left, which shows only in
@@ -47,6 +43,10 @@ fn the_script_follows_the_rules() {
         "paged",
         "paused",
         "permits differ",
+        "replayed",
+        "resumed",
+        "returned",
+        "revoked",
         "stepped back",
         "unlisted",
         "waited by a shortcut",
@@ -64,6 +64,8 @@ struct Trial {
     /// it, so it may call waiters in at other times, and knows expiries only within bounds.
     is_crowd: bool,
     has_stepped_back: bool,
+    /// Whether holds leave results and vouchers.
+    has_legacies: bool,
 }
 
 /// A process with one owner at a time.
@@ -110,6 +112,7 @@ impl Trial {
             record: Record::default(),
             is_crowd: false,
             has_stepped_back: false,
+            has_legacies: seed % 3 == 2,
             random,
         }
     }
@@ -119,7 +122,7 @@ impl Trial {
         let stepped_back = self.pass_time();
         self.has_stepped_back |= stepped_back;
         let index = self.choose_actor();
-        let op = self.choose_op(index);
+        let op = (self.choose_legacy_op(index)).unwrap_or_else(|| self.choose_op(index));
         self.record.neighbours = match self.random.u8(..40) {
             0 => Neighbours::Waiting,
             _ => Neighbours::Possible,
@@ -127,6 +130,8 @@ impl Trial {
         // The script's token is the time, whatever came before.
         self.record.last_token = 0;
 
+        let was_detached = (self.record.entries())
+            .any(|it| it.mark == Mark::Detached && it.expires > self.stage.now);
         let identity = self.actors[index].identity.clone();
         let listens = |client: ClientId| Some(client.0 % 16) != self.stage.deaf;
         let (reply, notices) = (self.record).apply(&identity, "k", &op, self.stage.now, &listens);
@@ -160,7 +165,36 @@ impl Trial {
         see(kind, by_shortcut && !notices.is_empty());
         see("called", has(|hint| matches!(hint, Hint::CalledIn(_))));
         see("handed", has(|hint| matches!(hint, Hint::Granted { .. })));
-        see("lingered", self.record.entries().any(|it| it.lingers));
+        see(
+            "lingered",
+            self.record.entries().any(|it| it.mark == Mark::Lingers),
+        );
+        see(
+            "replayed",
+            matches!(
+                reply,
+                Reply::Blocked(Blocked {
+                    result: Some(_),
+                    ..
+                })
+            ),
+        );
+        see(
+            "resumed",
+            matches!((&op, &reply), (Op::Resume { .. }, Reply::Granted { .. })),
+        );
+        let is_detached = self.record.entries().any(|it| it.mark == Mark::Detached);
+        if let Op::Release { leaving, .. } = op {
+            let has_changed = was_detached != is_detached;
+            see(
+                "returned",
+                has_changed && matches!(leaving, Leaving::Returning(_)),
+            );
+            see(
+                "revoked",
+                has_changed && matches!(leaving, Leaving::Revoking(_)),
+            );
+        }
         see("paged", hash.contains_key("lr1:line:3"));
         see(
             "paused",
@@ -193,96 +227,25 @@ impl Trial {
         steps_back
     }
 
-    /// Often a holder, so that a long line moves.
-    fn choose_actor(&mut self) -> usize {
-        match self.record.holders.first() {
-            Some(holder) if self.random.u8(..5) == 0 => holder.client.0 as usize,
-            _ => self.random.usize(..self.actors.len()),
-        }
-    }
-
-    fn choose_op(&mut self, index: usize) -> Op {
-        let (random, actor) = (&mut self.random, &mut self.actors[index]);
-        let is_its = |entry: &&Entry| {
-            entry.client == actor.identity.client && entry.owner == actor.claim.owner
-        };
-        let entry = self.record.entries().find(is_its);
-        let time = Duration::from_millis(DURATIONS[random.usize(..DURATIONS.len())]);
-        let hand_over = actor.takes_hand_over.then(|| HandOver {
-            request: random.u32(1..9),
-            // The key lives only as long as its holder, and must outlast the line.
-            lease: time.max(Duration::from_millis(1300)),
-        });
-        let place = match random.u8(..4) {
-            0 => actor.place,
-            _ => Place::BACK,
-        };
-        // No two waiters have the same place.
-        let is_taken = |entry: &Entry| entry.since == place.0;
-        let place = Some(place).filter(|_| !self.record.entries().any(is_taken));
-        let line = InLine {
-            place: place.unwrap_or(Place::BACK),
-            hand_over,
-        };
-        let (claim, role) = (actor.claim.clone(), entry.map(|entry| entry.role));
-        match (random.u8(..100), role) {
-            (0, _) => Op::ForceRelease,
-            (1..3, _) => Op::Inspect,
-            (3..6, _) | (6..25, Some(Role::Holder { .. })) => Op::Renew {
-                claim,
-                ttl: time,
-                token: entry.map_or(1, |entry| entry.since),
-            },
-            (90.., _) | (35.., Some(Role::Holder { .. })) => {
-                // A manager knows of its own expiry, and never asks a brief release about it.
-                let field = format!("lr1:{}:{}", actor.identity.id, claim.owner.0);
-                let is_gone = !self.stage.hash().contains_key(&field);
-                let is_brief_hold = |entry: &Entry| {
-                    matches!(entry.role, Role::Holder { .. })
-                        && entry.access == Access::Write
-                        && (entry.since..entry.expires).contains(&self.stage.now)
-                        && u128::from(self.stage.now - entry.since) < COURTEOUS_STREAK.as_micros()
-                };
-                let brief = (is_gone || entry.is_some_and(is_brief_hold)) && random.bool();
-                actor.claim.owner.0 += u64::from(random.u8(..10) > 0);
-                if actor.claim.owner != claim.owner {
-                    actor.claim.access = self.accesses[random.usize(..self.accesses.len())];
-                }
-                let keeps = !brief && random.u8(..10) == 0;
-                let [min_hold, linger] =
-                    [(); 2].map(|()| Duration::from_millis([0, 100, 1300][random.usize(..3)]));
-                let ends_soon = entry.is_some_and(|it| it.expires < self.stage.now + 3_000_000);
-                let keep = Keep {
-                    min_hold,
-                    linger,
-                    rest_of_lease: ends_soon && random.bool(),
-                };
-                Op::Release {
-                    owner: claim.owner,
-                    leaving: match brief {
-                        true => Leaving::Brief,
-                        false => Leaving::Keeping(if keeps { keep } else { Keep::default() }),
-                    },
-                }
-            }
-            _ => Op::Acquire {
-                claim,
-                ttl: time,
-                line: (random.u8(..8) > 0).then_some(line),
-            },
-        }
-    }
-
     fn compare_replies(&self, rules: &Reply, script: &Reply, context: &str) {
         let compare_obstacles = |rules: &Blocked, script: &Blocked| {
             assert_eq!(rules.place, script.place, "{context}");
+            assert_eq!(rules.result, script.result, "{context}");
+            assert!(rules.is_far == script.is_far || self.is_crowd, "{context}");
             let holders = self.record.holders.iter().map(Entry::describe);
             let mut obstacles = holders.chain([rules.holder.clone()]);
             assert!(
                 obstacles.any(|it| it == script.holder),
                 "{script:?} {context}"
             );
-            let [exact, told] = [rules, script].map(|it| it.expires_in.unwrap().as_millis());
+            let [exact, told] = [rules, script].map(|it| {
+                let is_told = !it.is_far || !self.record.holders.is_empty();
+                assert_eq!(it.expires_in.is_some(), is_told, "{context}");
+                it.expires_in.map(|time| time.as_millis())
+            });
+            let Some((exact, told)) = exact.zip(told) else {
+                return;
+            };
             assert!(told <= exact + 2, "{rules:?} {script:?} {context}");
             assert!(told >= exact || self.is_crowd, "{script:?} {context}");
         };
@@ -317,12 +280,14 @@ impl Trial {
         let stored = hash.iter().filter(|(field, _)| *field != "lr1:chain");
         let stored: BTreeMap<_, _> = stored
             .map(|(field, value)| {
-                let parts = Vec::from_iter(value.split(' '));
+                let entry = value.rsplit('\x1d').next().unwrap();
+                let parts = Vec::from_iter(entry.split(' '));
                 let [since, life] = [1, 2].map(|index| parts[index].parse::<i64>().unwrap());
-                (
-                    field.clone(),
-                    (parts[0], since as u64, (since + life * 1000) as u64),
-                )
+                let expires = match field.starts_with("lr2:") {
+                    true => self.stage.key_ends,
+                    false => (since + life * 1000) as u64,
+                };
+                (field.clone(), (parts[0], since as u64, expires))
             })
             .filter(|(_, (.., expires))| *expires > self.stage.now)
             .collect();
@@ -333,7 +298,8 @@ impl Trial {
         );
         assert_eq!(stored.len(), live.len(), "{live:#?} {context}");
         for entry in &live {
-            let field = format!("lr1:{:032x}:{}", entry.client.0, entry.owner.0);
+            let format = 1 + u8::from(matches!(entry.mark, Mark::Finished(_)));
+            let field = format!("lr{format}:{:032x}:{}", entry.client.0, entry.owner.0);
             let role = match entry.role {
                 Role::Holder { .. } => "h",
                 Role::Waiter => "w",

@@ -120,3 +120,43 @@ fn holders_that_still_count_after_their_expiry_keep_no_one_out_of_an_empty_lock(
     let (reply, _) = stage.run(&Identity::new(999), &visit);
     assert!(matches!(reply, Reply::Granted { .. }), "{reply:?}");
 }
+
+fn ask_as(stage: &mut Stage, client: u128, is_far: bool) -> Reply {
+    stage.now += 10;
+    let mut op = acquire(Access::Write, Place::BACK, None);
+    if let Op::Acquire { line: Some(it), .. } = &mut op {
+        it.is_far = is_far;
+    }
+    stage.run(&Identity::new(client), &op).0
+}
+
+#[test]
+fn about_sixteen_waiters_ahead_make_one_far_back_wherever_the_pages_end() {
+    let redis = Redis::start();
+    let mut stage = Stage::new(&redis);
+    (0..70).for_each(|client| ask(&mut stage, client));
+    for holder in 0..40 {
+        let is_near = |client: &u128| matches!(ask_as(&mut stage, *client, false), Reply::Blocked(it) if !it.is_far);
+        let near = Vec::from_iter((holder + 1..70).filter(is_near));
+        assert!((16..=17).contains(&near.len()), "{near:?}");
+        assert_eq!(near.last(), Some(&(holder + near.len() as u128)));
+        stage.run(&Identity::new(holder), &release(holder % 2 == 0));
+        ask(&mut stage, holder + 1);
+    }
+}
+
+#[test]
+fn a_waiter_far_back_outlives_the_others_until_it_is_called_in() {
+    let redis = Redis::start();
+    let mut stage = long_line(&redis);
+    ask_as(&mut stage, 100, true);
+    stage.now += 3_000_000;
+    ask(&mut stage, 101);
+    let (_, notices) = stage.run(&Identity::new(0), &release(false));
+    assert!(matches!(notices[..], [(ClientId(100), Hint::CalledIn(_))]));
+    for (pause, enters) in [(1_000_000, false), (300_000, true)] {
+        stage.now += pause;
+        let reply = ask_as(&mut stage, 101, false);
+        assert_eq!(matches!(reply, Reply::Granted { .. }), enters);
+    }
+}

@@ -62,6 +62,7 @@ struct Stage {
     script_hash: String,
     now: Micros,
     key_ends: Micros,
+    setting: wire::Setting,
     /// Whether Redisson waits.
     is_awaited: bool,
     /// Clients whose id ends in this hex digit hear no notices.
@@ -84,6 +85,10 @@ impl Stage {
             script_hash: redis.query(&["SCRIPT", "LOAD", &script]),
             now: 1_800_000_000_000_000,
             key_ends: 0,
+            setting: wire::Setting {
+                is_cluster: false,
+                pauses: true,
+            },
             is_awaited: false,
             deaf: None,
             work: 0,
@@ -108,7 +113,7 @@ impl Stage {
         }));
         let mut command = cmd("EVALSHA");
         command.arg(&self.script_hash);
-        wire::encode(&mut command, who, false, &requests);
+        wire::encode(&mut command, who, self.setting, &requests);
         command.arg((self.now, self.key_ends, u8::from(self.is_awaited)));
         command.arg(self.deaf.map_or_else(String::new, |it| format!("{it:x}")));
         let (replies, published, work): (Vec<Value>, Vec<Vec<String>>, u64);
@@ -146,6 +151,7 @@ fn acquire(access: Access, place: Place, request: Option<u32>) -> Op {
     let lease = Duration::from_secs(30);
     let hand_over = request.map(|request| HandOver { request, lease });
     Op::Acquire {
+        remembers: false,
         claim: Claim {
             owner: OWNER,
             access,
@@ -153,7 +159,11 @@ fn acquire(access: Access, place: Place, request: Option<u32>) -> Op {
             note: None,
         },
         ttl: lease,
-        line: Some(InLine { place, hand_over }),
+        line: Some(InLine {
+            place,
+            hand_over,
+            is_far: false,
+        }),
     }
 }
 
@@ -185,12 +195,15 @@ fn the_script_has_the_timing_of_the_rules() {
     }
     let expected = lines![
         WAITER_LIFE.as_micros,
+        FAR_BACK,
+        FAR_WAITER_LIFE.as_micros,
         CALL_WINDOW,
         COURTEOUS_STREAK.as_micros,
         COURTEOUS_PAUSE.as_micros,
         BLIND_STREAK.as_micros,
         BLIND_PAUSE.as_micros,
         HEAD_START.as_micros,
+        REJOIN_TOGETHER,
         CROWD,
         STREAK_PER_WAITER.as_micros,
         CLOCK_SLACK.as_micros
