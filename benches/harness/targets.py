@@ -162,17 +162,18 @@ def judge_crowd_on_postgres(row: Row) -> Iterator[Verdict]:
 
 def judge_held(row: Row) -> Iterator[Verdict]:
     few, many = HELD_LOCKS
-    [sample] = row.samples[OURS]
-    yield never(f"lost in {sample['seconds']:g} s, of {many:,}", row, f"lost_{many}")
-    memory = [sample[f"bytes_{many}"]]
+    samples = row.samples[OURS]
+    watched = samples[0]["seconds"]
+    yield never(f"lost in {watched:g} s, of {many:,}", row, f"lost_{many}")
+    memory = row.values(OURS, f"bytes_{many}")
     what = "memory for each, in the process"
     yield Verdict(what, memory, "≤", MOST_BYTES_FOR_A_LOCK, unit=" B")
     small, large = (
-        sample[f"process_us_{n}"] + sample[f"redis_us_{n}"] for n in HELD_LOCKS
+        [it[f"process_us_{n}"] + it[f"redis_us_{n}"] for it in samples]
+        for n in HELD_LOCKS
     )
-    yield Verdict(
-        f"CPU for each of {many:,} ÷ of {few:,}", [large / small], "≤", LINEAR
-    )
+    cost = divided(large, small)
+    yield Verdict(f"CPU for each of {many:,} ÷ of {few:,}", cost, "≤", LINEAR)
 
 
 def judge_waiters(row: Row) -> Iterator[Verdict]:
