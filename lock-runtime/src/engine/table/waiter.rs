@@ -357,6 +357,15 @@ impl Waiter {
         }
     }
 
+    /// Whether a late timer has carried that request past the end of the wait, while there is still
+    /// time for an answer. Without it the caller would be turned away on an old refusal.
+    pub fn owes_last_try(&self, wait_ends: Moment, step: &Step<'_>) -> bool {
+        let due = self.due();
+        self.is_blocked()
+            && (due..=due + LAST_TRY_BEFORE).contains(&wait_ends)
+            && (wait_ends..wait_ends + step.common.request_timeout / 2).contains(&step.now)
+    }
+
     /// Takes over the rate limit of the waiter that this one replaced, with a request sent `now`.
     pub fn inherit_rate_limit(&mut self, replaced: Self, now: Moment) {
         self.retry = replaced.retry;

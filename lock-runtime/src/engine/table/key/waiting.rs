@@ -19,6 +19,9 @@ impl KeyState {
     pub(super) fn advance_waiting(&mut self, step: &mut Step<'_>) -> Option<Moment> {
         if let Some((waiter, wait_ends)) = self.waiter.as_mut().zip(self.queue.first_deadline()) {
             waiter.wake_for(wait_ends, step.now);
+            if waiter.owes_last_try(wait_ends, step) {
+                self.ask_if_due(step);
+            }
         }
         self.turn_away_overdue(step);
         self.give_up_lost_spares(step);

@@ -189,3 +189,25 @@ fn a_waiter_rests_ever_longer_while_the_store_is_overloaded_unless_a_caller_is_p
     assert!(hasty.try_accept().is_none(), "it got an old fault");
     assert!(bench.sent().iter().any(|it| it.op.is_acquire()));
 }
+
+#[test]
+fn a_timer_that_fires_after_the_wait_has_ended_still_makes_the_last_try() {
+    for is_free in [true, false] {
+        let mut bench = Bench::new();
+        let caller = bench.arrive(PLAIN, ms(480));
+        bench.say_busy();
+        bench.now = bench.start + ms(490);
+        bench.run_until(ms(490));
+        let last_try = bench.sent_one();
+        let reply = match is_free {
+            true => Reply::Granted { token: 7 },
+            false => Reply::Blocked(busy()),
+        };
+        bench.answer(&last_try, Ok(reply));
+        match caller.try_accept() {
+            Some(Ok(())) => assert!(is_free),
+            Some(Err(Failure::Busy(_))) => assert!(!is_free),
+            _ => panic!("the caller has neither the lock nor a refusal"),
+        }
+    }
+}
