@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 
 use tempfile::TempDir;
 
-use crate::process::signal;
+use crate::process::{pause, signal};
 use crate::snapshot::Snapshot;
 use crate::{Clock, Port, Process, until};
 
@@ -167,7 +167,7 @@ impl Postgres {
 
     /// Freezes it and all of its processes. It needs Linux.
     pub fn pause(&self) {
-        signal(&self.child, "STOP");
+        pause(&self.child);
         self.signal_children("STOP");
     }
 

@@ -6,6 +6,8 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver};
 
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
+
 use crate::until;
 use crate::wait::PATIENCE;
 
@@ -66,7 +68,7 @@ impl Process {
     }
 
     pub fn pause(&self) {
-        self.signal("STOP");
+        pause(&self.child);
     }
 
     pub fn resume(&self) {
@@ -101,6 +103,15 @@ pub(crate) fn signal(child: &Child, name: &str) {
         .args(["-c", r#"kill -s "$0" "$1""#, name, &pid])
         .status();
     assert!(status.is_ok_and(|s| s.success()), "can't signal {pid}");
+}
+
+/// Returns once all its threads have stopped. On a busy machine they run on for many milliseconds
+/// after the signal.
+pub(crate) fn pause(child: &Child) {
+    signal(child, "STOP");
+    let stopped_or_gone = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+    let wait = || waitid(WaitId::Pid(Pid::from_child(child)), stopped_or_gone);
+    rustix::io::retry_on_intr(wait).expect("it is our child");
 }
 
 pub(crate) fn kill(child: &mut Child) {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use redis::{FromRedisValue, RedisResult};
 use tempfile::TempDir;
 
-use crate::process::{kill, signal};
+use crate::process::{kill, pause, signal};
 use crate::{Clock, Port, until};
 
 const NO_PERSISTENCE: &str = "save \"\"\nrepl-diskless-sync-delay 0\n";
@@ -176,7 +176,7 @@ impl Redis {
     }
 
     pub fn pause(&self) {
-        signal(&self.child, "STOP");
+        pause(&self.child);
     }
 
     pub fn resume(&self) {
