@@ -58,6 +58,8 @@ pub(super) struct Waiter {
     give_back_at: Option<Moment>,
     /// What the store said last.
     obstacle: Option<Failure>,
+    /// When its last refusal or fault came.
+    heard_at: Moment,
     /// Whether the store may have an entry for this owner.
     may_be_stored: bool,
     follows_foreign: bool,
@@ -83,6 +85,7 @@ impl Waiter {
             asking_since: None,
             give_back_at: None,
             obstacle: None,
+            heard_at: step.now,
             may_be_stored: false,
             follows_foreign: false,
         })
@@ -236,7 +239,7 @@ impl Waiter {
     /// The request that was `sent` has been refused, or has failed.
     fn note_outcome(&mut self, sent: Moment, now: Moment) {
         self.is_delayed = now > sent + (WAITER_LIFE - HEARTBEAT);
-        self.held_until = None;
+        (self.heard_at, self.held_until) = (now, None);
     }
 
     /// While the store is not answering, callers must hear `Unavailable`, and not its last "busy".
@@ -357,12 +360,12 @@ impl Waiter {
         }
     }
 
-    /// Whether a late timer has carried that request past the end of the wait, while there is still
+    /// Whether a late timer has carried a request past the end of the wait, while there is still
     /// time for an answer. Without it the caller would be turned away on an old refusal.
     pub fn owes_last_try(&self, wait_ends: Moment, step: &Step<'_>) -> bool {
         let due = self.due();
         self.is_blocked()
-            && (due..=due + LAST_TRY_BEFORE).contains(&wait_ends)
+            && (self.heard_at < due && due < wait_ends)
             && (wait_ends..wait_ends + step.common.request_timeout / 2).contains(&step.now)
     }
 

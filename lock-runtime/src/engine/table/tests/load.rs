@@ -192,12 +192,13 @@ fn a_waiter_rests_ever_longer_while_the_store_is_overloaded_unless_a_caller_is_p
 
 #[test]
 fn a_timer_that_fires_after_the_wait_has_ended_still_makes_the_last_try() {
-    for is_free in [true, false] {
+    // The longer wait has a heartbeat due before its last try is planned.
+    for (wait, is_free) in [(480, true), (480, false), (515, true), (515, false)] {
         let mut bench = Bench::new();
-        let caller = bench.arrive(PLAIN, ms(480));
+        let caller = bench.arrive(PLAIN, ms(wait));
         bench.say_busy();
-        bench.now = bench.start + ms(490);
-        bench.run_until(ms(490));
+        bench.now = bench.start + ms(wait + 10);
+        bench.run_until(ms(wait + 10));
         let last_try = bench.sent_one();
         let reply = match is_free {
             true => Reply::Granted { token: 7 },
