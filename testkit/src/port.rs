@@ -2,6 +2,8 @@
 
 use std::io;
 use std::net::{Ipv4Addr, UdpSocket};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tokio::net::TcpSocket;
 
@@ -20,7 +22,7 @@ pub struct Port {
 impl Port {
     pub fn reserve() -> Self {
         let try_one = |_| {
-            let number = fastrand::u16(10_000..20_000);
+            let number = next_number();
             let _claim = UdpSocket::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
             (is_free(number) && is_free(number + CLUSTER_BUS_OFFSET))
                 .then_some(Self { number, _claim })
@@ -31,6 +33,12 @@ impl Port {
     pub fn number(&self) -> u16 {
         self.number
     }
+}
+
+/// A manager can outlive its test and go on dialling, so no number comes again until all have had their turn.
+fn next_number() -> u16 {
+    static TURN: LazyLock<AtomicUsize> = LazyLock::new(|| fastrand::usize(..10_000).into());
+    10_000 + (TURN.fetch_add(1, Ordering::Relaxed) % 10_000) as u16
 }
 
 /// It doesn't listen: a child that is being spawned has a copy of the socket for a moment, and a
