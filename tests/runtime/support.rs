@@ -69,6 +69,13 @@ pub async fn subscribed(server: &impl Server, managers: usize) {
     eventually("the managers have subscribed", all_have).await;
 }
 
+/// Redis hands the lock to a waiter whose death it has not seen yet, which costs a lease.
+pub async fn deaths_noticed(server: &impl Server, live_managers: usize) {
+    if server.as_redis().is_some() {
+        subscribed(server, live_managers).await;
+    }
+}
+
 /// Waits until no key is left. It gives up long before a default lease could expire.
 pub async fn emptied(server: &impl Server) {
     let empty = eventually("no key is left", async || server.keys().is_empty());

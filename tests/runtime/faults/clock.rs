@@ -153,6 +153,7 @@ async fn a_dead_waiter_does_not_block_the_line(mut stage: Stage<impl Server>) {
     let waiter = spawn_waiter(b.lock("k"));
     in_line(&a, "k", 2).await;
     doomed.kill();
+    deaths_noticed(&stage.primary, 2).await;
     stage.step_back();
     guard.release().await.unwrap();
     drop(

@@ -66,10 +66,7 @@ async fn dead_waiters_at_the_head_of_the_line_cost_two_seconds_at_most<S: Server
     let waiter = spawn_waiter(other.lock("k"));
     in_line(&locks, "k", 4).await;
     drop(doomed);
-    // Redis hands the lock to a process whose death it has not seen yet, which costs a lease.
-    if server.as_redis().is_some() {
-        subscribed(&server, 2).await;
-    }
+    deaths_noticed(&server, 2).await;
     guard.release().await.unwrap();
     let time_left = server.time_left("k");
     // On a slow machine the live waiter may be in already.
