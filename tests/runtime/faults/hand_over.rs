@@ -110,6 +110,10 @@ async fn contended_calls_survive_a_steady_round_trip_of_half_a_second<S: Server>
     let managers =
         join_all([(); 3].map(|()| async { connect(&S::url_through(&proxy)).await })).await;
     subscribed(&server, 3).await;
+    // A login to PostgreSQL takes four round trips, which at this delay is the whole request timeout.
+    for locks in &managers {
+        hold(locks, "other").await.release().await.unwrap();
+    }
     proxy.delay_requests(ms(250));
     proxy.delay_replies(ms(250));
     let occupancy = Occupancy::default();
