@@ -1,4 +1,4 @@
-//! Distributed locks on Redis or PostgreSQL, in one line.
+//! Distributed locks on Redis, PostgreSQL or MySQL, in one line.
 //!
 //! ```
 //! use lock_runtime::{LockError, LockManager, distributed_lock};
@@ -43,8 +43,11 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
+//! | `redis`, on by default | `redis://` URLs, and those of Sentinel and Cluster |
 //! | `postgres` | `postgres://` URLs, through tokio-postgres, and `tls` |
-//! | `tls` | TLS to either server, through rustls |
+//! | `mysql` | `mysql://` and `mariadb://` URLs, through mysql_async, and `tls` |
+//! | `backend` | The module `backend`, for a store of your own |
+//! | `tls` | TLS to the server, through rustls |
 //! | `serde` | `remember` and `Lock::run_once`, which store a result as JSON |
 //! | `metrics` | Histograms and counters, through the `metrics` crate |
 //! | `cli` | The `lockctl` binary |
@@ -52,6 +55,9 @@
 #![warn(missing_docs)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+#[cfg(feature = "backend")]
+#[cfg_attr(docsrs, doc(cfg(feature = "backend")))]
+pub mod backend;
 mod call;
 mod engine;
 mod error;

@@ -16,6 +16,14 @@ use crate::model::{ResultText, Site};
 use crate::{Held, Lock, LockError, LockGuard};
 pub use crate::{LockManager, Mode, OnCancel, OnLost, Voucher};
 
+/// The builder's backend, unless its store keeps no rows. The conformance kit checks its writes.
+#[cfg(feature = "backend")]
+pub fn backend_of(
+    builder: &crate::LockManagerBuilder,
+) -> Result<Option<std::sync::Arc<dyn crate::backend::Backend>>, LockError> {
+    (builder.source.backend(&builder.settings)).map_err(LockError::config)
+}
+
 /// What `lockctl doctor` calls.
 #[cfg(feature = "cli")]
 pub mod diagnosis {
@@ -23,7 +31,7 @@ pub mod diagnosis {
 
     /// Makes a manager that leaves a database as it finds it.
     pub fn only_looking(mut builder: crate::LockManagerBuilder) -> crate::LockManagerBuilder {
-        builder.may_set_up = false;
+        builder.settings.may_set_up = false;
         builder
     }
 

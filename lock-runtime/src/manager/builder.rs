@@ -10,7 +10,7 @@ use crate::engine::{Clock, Config};
 use crate::error::LockError;
 use crate::model::{MAX_LEASE, check_lease};
 use crate::store::{
-    self, Credentials, Identity, Provider, Settings, Store, StoreError, TlsSettings,
+    Credentials, Identity, Provider, Settings, Source, Store, StoreError, TlsSettings,
 };
 
 const MAX_REQUEST_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -32,16 +32,11 @@ const MAX_REQUEST_TIMEOUT: Duration = Duration::from_secs(3600);
 #[derive(Clone)]
 #[must_use = "nothing is connected until `connect` is awaited or `connect_lazy` is called"]
 pub struct LockManagerBuilder {
-    url: String,
+    pub(crate) source: Source,
     config: Config,
     default_lease: Option<Duration>,
-    replica_acks: u32,
-    pauses: bool,
-    #[cfg(feature = "postgres")]
-    schema: Option<String>,
-    pub(crate) may_set_up: bool,
-    tls: TlsSettings,
-    credentials: Option<Provider>,
+    /// Its prefix and timeout are set from `config` as the store is opened.
+    pub(crate) settings: Settings,
 }
 
 impl LockManager {
@@ -62,25 +57,43 @@ impl LockManager {
     ///
     /// The URL begins with `redis://`, `rediss://`, `valkey://` or `unix://`, or is
     /// `redis+cluster://h1:p,h2:p` or `redis+sentinel://h1:p,h2:p/service`. With the feature
-    /// `postgres` it may begin with `postgres://`.
+    /// `postgres` it may begin with `postgres://`, and with `mysql`, with `mysql://` or `mariadb://`.
     pub fn builder(url: impl AsRef<str>) -> LockManagerBuilder {
-        LockManagerBuilder::new(url.as_ref())
+        let mut builder = LockManagerBuilder::new(Source::Url);
+        url.as_ref().clone_into(&mut builder.settings.url);
+        builder
+    }
+
+    /// Starts a manager that keeps its locks in [a store of your own](crate::backend).
+    ///
+    /// The backend makes its own connections. So `credentials`, `schema`, `replica_acks` and the TLS
+    /// settings are refused.
+    #[cfg(feature = "backend")]
+    #[cfg_attr(docsrs, doc(cfg(feature = "backend")))]
+    pub fn builder_for(backend: impl crate::backend::Backend) -> LockManagerBuilder {
+        LockManagerBuilder::new(Source::Backend(Arc::new(backend)))
     }
 }
 
 impl LockManagerBuilder {
-    fn new(url: &str) -> Self {
-        Self {
-            url: url.to_owned(),
-            config: Config::default(),
-            default_lease: None,
+    fn new(source: Source) -> Self {
+        let config = Config::default();
+        let settings = Settings {
+            url: String::new(),
+            prefix: String::new(),
+            request_timeout: config.request_timeout,
             replica_acks: 0,
             pauses: true,
-            #[cfg(feature = "postgres")]
             schema: None,
             may_set_up: true,
             tls: TlsSettings::default(),
             credentials: None,
+        };
+        Self {
+            source,
+            config,
+            default_lease: None,
+            settings,
         }
     }
 
@@ -111,7 +124,7 @@ impl LockManagerBuilder {
     /// Grants or extends a hold only once this many replicas have acknowledged it.
     /// That narrows the window in which a failover loses a lock, but does not close it.
     pub fn replica_acks(mut self, replicas: u32) -> Self {
-        self.replica_acks = replicas;
+        self.settings.replica_acks = replicas;
         self
     }
 
@@ -121,18 +134,19 @@ impl LockManagerBuilder {
     /// libraries can enter only when the key vanishes. Turn it off if no such library locks these
     /// keys. It has no effect on a database.
     pub fn pause_for_other_libraries(mut self, pauses: bool) -> Self {
-        self.pauses = pauses;
+        self.settings.pauses = pauses;
         self
     }
 
     /// The PostgreSQL schema that has the table of locks, in place of the URL's or `public`. It is
-    /// created if it is missing. It has no effect on Redis.
+    /// created if it is missing. On MySQL it replaces the URL's database, and must exist. It has no
+    /// effect on Redis.
     ///
     /// Processes exclude each other only if they use the same schema.
-    #[cfg(feature = "postgres")]
-    #[cfg_attr(docsrs, doc(cfg(feature = "postgres")))]
+    #[cfg(any(feature = "mysql", feature = "postgres"))]
+    #[cfg_attr(docsrs, doc(cfg(any(feature = "mysql", feature = "postgres"))))]
     pub fn schema(mut self, schema: impl Into<String>) -> Self {
-        self.schema = Some(schema.into());
+        self.settings.schema = Some(schema.into());
         self
     }
 
@@ -159,15 +173,15 @@ impl LockManagerBuilder {
         F: Future<Output = Result<Credentials, E>> + Send + 'static,
         E: Into<Box<dyn Error + Send + Sync>>,
     {
-        self.credentials = Some(Provider::new(provider));
+        self.settings.credentials = Some(Provider::new(provider));
         self
     }
 
-    /// Trusts the certificates in this PEM text, in place of the system's, for a `rediss://` URL.
+    /// Trusts the certificates in this PEM text, in place of the system's.
     #[cfg(feature = "tls")]
     #[cfg_attr(docsrs, doc(cfg(feature = "tls")))]
     pub fn tls_ca(mut self, pem: impl Into<Vec<u8>>) -> Self {
-        self.tls.ca = Some(pem.into());
+        self.settings.tls.ca = Some(pem.into());
         self
     }
 
@@ -179,7 +193,7 @@ impl LockManagerBuilder {
         certificate_pem: impl Into<Vec<u8>>,
         key_pem: impl Into<Vec<u8>>,
     ) -> Self {
-        self.tls.identity = Some((certificate_pem.into(), key_pem.into()));
+        self.settings.tls.identity = Some((certificate_pem.into(), key_pem.into()));
         self
     }
 
@@ -221,18 +235,11 @@ impl LockManagerBuilder {
         let identity = Identity::new(u128::from_le_bytes(id));
 
         let settings = Settings {
-            url: self.url,
             prefix: config.prefix.clone(),
             request_timeout: config.request_timeout,
-            replica_acks: self.replica_acks,
-            pauses: self.pauses,
-            #[cfg(feature = "postgres")]
-            schema: self.schema,
-            may_set_up: self.may_set_up,
-            tls: self.tls,
-            credentials: self.credentials,
+            ..self.settings
         };
-        let store = store::open(settings, identity.clone()).map_err(LockError::config)?;
+        let store = (self.source.open(settings, identity.clone())).map_err(LockError::config)?;
         let manager = LockManager::new(store.clone(), identity, Clock::System, config);
         Ok((manager, store))
     }
@@ -271,7 +278,7 @@ impl fmt::Debug for LockManagerBuilder {
             .field("default_lease", &self.default_lease)
             .field("max_lease", &self.config.max_lease)
             .field("request_timeout", &self.config.request_timeout)
-            .field("replica_acks", &self.replica_acks)
+            .field("replica_acks", &self.settings.replica_acks)
             .finish_non_exhaustive()
     }
 }

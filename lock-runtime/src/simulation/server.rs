@@ -19,7 +19,9 @@ use crate::engine::{Clock, Config};
 use crate::store::memory::Locks;
 use crate::store::record::{Micros, Notices};
 use crate::store::rows::format::WAITER;
-use crate::store::rows::{Backend, Change, Opened, Page, Purpose, Row, RowStore, Rows, Written};
+use crate::store::rows::{
+    Backend, Change, DialRequest, NoticeSupport, Opened, Purpose, Row, RowStore, Rows, Written,
+};
 use crate::store::{
     Answer, ClientId, GracePeriod, Identity, Key, Lane, Notice, Op, Reply, Request, Session, Store,
     StoreError,
@@ -85,7 +87,7 @@ impl Server {
         let (server, us) = (self.clone(), Arc::new(identity.clone()));
         let remote = Arc::new(Remote { server, us, path });
         let store: Arc<dyn Store> = match self.keeps_rows {
-            true => RowStore::new(Box::new(remote), identity.clone(), config.request_timeout),
+            true => RowStore::new(Arc::new(remote), identity.clone(), config.request_timeout),
             false => remote,
         };
         LockManager::new(store, identity, Clock::Tokio, config)
@@ -226,22 +228,22 @@ impl<P: Path> Backend for Arc<Remote<P>> {
         "its address"
     }
 
-    async fn dial(&self, purpose: Purpose, _: Instant) -> Result<Opened, StoreError> {
+    async fn dial(&self, request: DialRequest) -> Result<Opened, StoreError> {
         let (number, ends) = self.path.server();
         self.ping().await?;
         let mut traffic = std::future::pending().boxed();
-        match purpose {
+        match request.purpose {
             Purpose::Listening(_, sink) => self.subscribe(sink),
             Purpose::Check => traffic = std::future::ready(()).boxed(),
             Purpose::Requests => {}
         }
         Ok(Opened {
             rows: self.clone(),
-            traffic: match ends {
+            traffic: Some(match ends {
                 Some(ends) => timeout_at(ends, traffic).map(drop).boxed(),
                 None => traffic,
-            },
-            run: number.to_string(),
+            }),
+            run: Some(number.to_string()),
             history: None,
         })
     }
@@ -249,13 +251,16 @@ impl<P: Path> Backend for Arc<Remote<P>> {
 
 #[async_trait]
 impl<P: Path> Rows for Remote<P> {
-    fn carries_notices(&self) -> bool {
-        self.server.sends_notices
+    fn notices(&self) -> NoticeSupport {
+        match self.server.sends_notices {
+            true => NoticeSupport::SendsAndHears,
+            false => NoticeSupport::None,
+        }
     }
 
-    async fn read(&self, keys: &[Key]) -> Result<Vec<Option<Row>>, StoreError> {
+    async fn read(&self, keys: &[Key]) -> Result<(Vec<Option<Row>>, u64), StoreError> {
         let keys = keys.to_vec();
-        (self.ask(move |server| keys.iter().map(|it| server.table().read(it)).collect())).await
+        (self.ask(move |server| server.table().read(&keys))).await
     }
 
     async fn write(
@@ -267,7 +272,7 @@ impl<P: Path> Rows for Remote<P> {
         (self.ask(move |server| changes.iter().map(|it| server.write(it)).collect())).await
     }
 
-    async fn scan(&self, _: &str, _: &[u8]) -> Result<Page, StoreError> {
+    async fn scan(&self, _: &str, _: &[u8]) -> Result<(Vec<Key>, Option<Vec<u8>>), StoreError> {
         Ok((self.server.table().rows.keys().cloned().collect(), None))
     }
 

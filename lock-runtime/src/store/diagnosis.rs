@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::postgres_form::PostgresForm;
+use super::form::Form;
 use super::{ErrorKind, StoreError};
 use crate::error::LockError;
 
@@ -72,7 +72,11 @@ pub(super) async fn latency<F: Future<Output = Result<(), StoreError>>>(
 
 /// Whether `text` is meant as a store's address, and so may hold a password.
 pub fn is_url(text: &str) -> bool {
-    PostgresForm::of(text).is_some() || super::redis::is_url(text)
+    #[cfg(feature = "redis")]
+    if super::redis::is_url(text) {
+        return true;
+    }
+    Form::of(text).is_some()
 }
 
 /// Whether the store failed for lack of a permission.

@@ -11,9 +11,11 @@ use crate::model::Moment;
 /// Set to the time by which a connection had run all the requests that timed out on it.
 pub(super) type CatchUp = Arc<OnceLock<Moment>>;
 
-/// A request that failed. Neither it nor its sources ever contain a password.
+/// A request to the store that failed. It may still have run.
+///
+/// Neither it nor its sources may contain a password.
 #[derive(Debug, Clone)]
-pub(crate) struct StoreError {
+pub struct StoreError {
     kind: ErrorKind,
     may_have_run: bool,
     delay: Option<Delay>,
@@ -42,7 +44,6 @@ pub(crate) enum ErrorKind {
     /// A refusal of the command, whatever the key.
     ForbiddenCommand,
     /// The database has no table of locks, and this manager may not create it.
-    #[cfg(any(feature = "cli", feature = "postgres"))]
     NotSetUp,
 }
 
@@ -56,7 +57,7 @@ pub(crate) enum Delay {
 }
 
 impl StoreError {
-    pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         let detail = Detail {
             message: message.to_string(),
             source: None,
@@ -70,55 +71,65 @@ impl StoreError {
         }
     }
 
+    /// A fault that may pass by itself, such as an overload. Callers retry within their `wait`.
     pub fn transient(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Transient, message)
     }
 
-    pub fn timed_out(address: &impl fmt::Display, timeout: Duration) -> Self {
+    /// A transient fault after which the connection is of no use. The manager closes it, and tries
+    /// once more on a new one.
+    pub fn disconnected(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Disconnected, message)
+    }
+
+    pub(crate) fn timed_out(address: &impl fmt::Display, timeout: Duration) -> Self {
         let timeout = humantime::format_duration(timeout);
         let message = format!("timed out: no answer from {address} within {timeout}");
         Self::new(ErrorKind::TimedOut, message)
     }
 
-    pub fn delayed(delay: Delay, message: impl fmt::Display) -> Self {
+    pub(crate) fn delayed(delay: Delay, message: impl fmt::Display) -> Self {
         Self {
             delay: Some(delay),
             ..Self::transient(message)
         }
     }
 
+    /// A refusal that would come again, such as a wrong password. Callers are told at once.
     pub fn rejected(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Rejected, message)
     }
 
+    /// Adds the error behind this one.
+    #[must_use]
     pub fn caused_by(mut self, source: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
         Arc::make_mut(&mut self.detail).source = Some(source.into().into());
         self
     }
 
     /// Puts `context` and a colon before the message.
-    pub fn context(mut self, context: impl fmt::Display) -> Self {
+    pub(crate) fn context(mut self, context: impl fmt::Display) -> Self {
         let detail = Arc::make_mut(&mut self.detail);
         detail.message = format!("{context}: {}", detail.message);
         self
     }
 
     /// Marks a request that never left, so that nothing needs cleaning up after it.
-    pub fn unsent(mut self) -> Self {
+    pub(crate) fn unsent(mut self) -> Self {
         self.may_have_run = false;
         self
     }
 
-    pub fn perhaps_sent_if(mut self, may_have_run: bool) -> Self {
+    pub(crate) fn perhaps_sent_if(mut self, may_have_run: bool) -> Self {
         self.may_have_run |= may_have_run;
         self
     }
 
-    pub fn may_have_run(&self) -> bool {
+    pub(crate) fn may_have_run(&self) -> bool {
         self.may_have_run
     }
 
-    pub fn may_run_yet(&self) -> bool {
+    pub(crate) fn may_run_yet(&self) -> bool {
         self.may_have_run && self.kind == ErrorKind::TimedOut
     }
 
@@ -129,37 +140,37 @@ impl StoreError {
     }
 
     /// Whether a request that timed out is known not to have run after `time`.
-    pub fn was_over_by(&self, time: Moment) -> bool {
+    pub(crate) fn was_over_by(&self, time: Moment) -> bool {
         let caught_up = self.detail.catch_up.as_ref().and_then(|it| it.get());
         caught_up.is_some_and(|caught_up| *caught_up <= time)
     }
 
-    pub fn delay(&self) -> Option<Delay> {
+    pub(crate) fn delay(&self) -> Option<Delay> {
         self.delay
     }
 
-    pub fn kind(&self) -> ErrorKind {
+    pub(crate) fn kind(&self) -> ErrorKind {
         self.kind
     }
 
-    pub fn is_transient(&self) -> bool {
+    pub(crate) fn is_transient(&self) -> bool {
         use ErrorKind::{Disconnected, TimedOut, Transient};
         matches!(self.kind, Transient | TimedOut | Disconnected)
     }
 
-    pub fn is_disconnection(&self) -> bool {
+    pub(crate) fn is_disconnection(&self) -> bool {
         self.kind == ErrorKind::Disconnected
     }
 
     /// Whether the user lacks a permission.
     #[cfg(feature = "cli")]
-    pub fn is_denial(&self) -> bool {
+    pub(crate) fn is_denial(&self) -> bool {
         use ErrorKind::{ForbiddenCommand, ForbiddenKey};
         matches!(self.kind, ForbiddenKey | ForbiddenCommand)
     }
 
     /// The message and those of its sources, for a log or a terminal.
-    pub fn in_full(&self) -> impl fmt::Display {
+    pub(crate) fn in_full(&self) -> impl fmt::Display {
         WithSources(self)
     }
 }

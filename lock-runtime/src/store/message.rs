@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::StoreError;
 use crate::model::{Access, Holder, Legacy, LockInfo, Moment, ResultText, Site, VoucherId};
 
-/// A key as the store sees it, prefix included.
-pub(crate) type Key = Arc<str>;
+/// A key as the store sees it, prefix included. It is any text, and is compared byte by byte.
+pub type Key = Arc<str>;
 
 /// Names one try for a lock and the hold that it wins. A manager makes a new one for each try, and
 /// asks for nothing more in its name once its release is queued.
@@ -115,7 +115,6 @@ pub(crate) enum Op {
         ttl: Duration,
         line: Option<InLine>,
         /// Its caller would take a result, so the key may well be finished. No rule depends on this.
-        #[cfg_attr(not(any(test, feature = "postgres")), expect(dead_code))]
         remembers: bool,
     },
     /// Takes a detached key for `ttl`, ahead of the line, if it is kept for this voucher.
@@ -153,7 +152,6 @@ impl Op {
 
     /// The owner, if this is a release that keeps nothing. Only such a release may be undone by a
     /// crash, as it alone can be sent again with the same effect.
-    #[cfg(any(test, feature = "postgres"))]
     pub fn plain_release(&self) -> Option<Owner> {
         let Self::Release { owner, leaving } = self else {
             return None;
@@ -239,7 +237,6 @@ pub(crate) enum Hint {
     /// A hold of ours may have been removed.
     Check,
     /// The store may have forgotten this owner's release.
-    #[cfg_attr(not(any(test, feature = "postgres")), expect(dead_code))]
     Undone(Owner),
 }
 

@@ -12,22 +12,32 @@
 //!   can make it. After an error the request may still run, unless the error says that it was never sent.
 //! - **Notices** may be lost, late or repeated.
 
+// Each store uses only a part of what they share. A build with all features finds dead code.
+#![cfg_attr(
+    not(all(feature = "mysql", feature = "postgres", feature = "redis")),
+    allow(dead_code, unused_imports)
+)]
+
 mod credentials;
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+mod database_url;
 #[cfg(feature = "cli")]
 pub(crate) mod diagnosis;
 mod error;
+mod form;
 mod identity;
 mod link;
 pub(crate) mod memory;
 mod message;
+#[cfg(feature = "mysql")]
+mod mysql;
 mod open;
 #[cfg(feature = "postgres")]
 mod postgres;
-mod postgres_form;
 pub(crate) mod record;
+#[cfg(feature = "redis")]
 mod redis;
-#[cfg(any(test, feature = "postgres"))]
-#[cfg_attr(not(feature = "postgres"), expect(unused))]
+#[cfg(any(test, feature = "backend"))]
 pub(crate) mod rows;
 mod settings;
 mod tls;
@@ -39,15 +49,17 @@ use async_trait::async_trait;
 
 pub use self::credentials::Credentials;
 pub(crate) use self::credentials::Provider;
-pub(crate) use self::error::{Delay, ErrorKind, StoreError};
+pub use self::error::StoreError;
+pub(crate) use self::error::{Delay, ErrorKind};
 pub(crate) use self::identity::{ClientId, Identity};
 #[cfg(test)]
 pub(crate) use self::link::GracePeriod;
+pub use self::message::Key;
 pub(crate) use self::message::{
-    Answer, Blocked, Claim, Forced, HandOver, Hint, InLine, Keep, Key, Leaving, Notice, Op, Owner,
+    Answer, Blocked, Claim, Forced, HandOver, Hint, InLine, Keep, Leaving, Notice, Op, Owner,
     Place, Reply, Request, RequestNumber,
 };
-pub(crate) use self::open::open;
+pub(crate) use self::open::Source;
 pub(crate) use self::settings::{Settings, TlsSettings};
 
 /// One manager's access to the locks.

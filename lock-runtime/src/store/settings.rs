@@ -6,13 +6,13 @@ use super::Provider;
 
 /// PEM text, as the builder was given it.
 #[derive(Default, Clone)]
-#[cfg_attr(not(feature = "tls"), expect(dead_code))]
 pub(crate) struct TlsSettings {
     pub ca: Option<Vec<u8>>,
     /// A certificate chain and its key.
     pub identity: Option<(Vec<u8>, Vec<u8>)>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Settings {
     pub url: String,
     /// What the manager puts before every key. Keys reach the store with it.
@@ -22,10 +22,8 @@ pub(crate) struct Settings {
     /// Whether a release now and then dissolves a line, so that other libraries can enter.
     pub pauses: bool,
     /// Replaces the URL's.
-    #[cfg(feature = "postgres")]
     pub schema: Option<String>,
     /// False for a manager that only looks at locks, and must leave a database as it finds it.
-    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
     pub may_set_up: bool,
     pub tls: TlsSettings,
     /// Replaces the URL's user and password.

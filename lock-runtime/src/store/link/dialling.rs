@@ -84,7 +84,6 @@ impl<D: Dial> Link<D> {
     }
 
     /// Has `keep_open` replace a silent connection at once, as a request can't wait.
-    #[cfg(any(test, feature = "postgres"))]
     pub fn hurry(&self) {
         if let Some(connection) = self.open() {
             connection.pulse.kept_waiting.notify_one();

@@ -30,6 +30,4 @@ pub(crate) use self::grace::GracePeriod;
 pub(super) use self::route::{Route, Watchdog, WatchdogLinks};
 pub(super) use self::server::{Server, ServerId};
 pub(super) use self::silence::{PING_PATIENCE, Pulse};
-#[cfg(feature = "postgres")]
-pub(super) use self::socket::UnixSocket;
-pub(super) use self::socket::{Socket, open_unix_socket};
+pub(super) use self::socket::{Socket, UnixSocket, open_unix_socket};

@@ -93,7 +93,6 @@ impl Pace {
     }
 
     /// Takes in one whose time ran out, though each of its round trips may have been quick enough.
-    #[cfg(any(test, feature = "postgres"))]
     pub fn overran(&self) {
         self.brake.apply();
         self.replied_after(self.timeout);

@@ -44,7 +44,6 @@ impl Socket {
         }
     }
 
-    #[cfg(feature = "postgres")]
     pub fn peer(&self) -> io::Result<SocketAddr> {
         self.tcp.peer_addr()
     }

@@ -33,7 +33,7 @@ use tokio::time::{Instant, sleep};
 
 use self::dial::{Dialer, driven, finish};
 use crate::log;
-use crate::store::rows::{Backend, Opened, Purpose};
+use crate::store::rows::{Backend, DialRequest, Opened, Purpose};
 use crate::store::{Settings, StoreError};
 
 /// While a long transaction keeps dead rows alive, each vacuum takes longer and frees nothing.
@@ -63,7 +63,8 @@ impl Backend for Postgres {
         &self.0.database.address
     }
 
-    async fn dial(&self, purpose: Purpose, deadline: Instant) -> Result<Opened, StoreError> {
+    async fn dial(&self, request: DialRequest) -> Result<Opened, StoreError> {
+        let DialRequest { deadline, purpose } = request;
         let is_a_check = matches!(purpose, Purpose::Check);
         let (heard, payloads) = mpsc::unbounded_channel();
         let (connection, mut traffic) = self.0.dial(is_a_check, heard, deadline).await?;
@@ -82,8 +83,8 @@ impl Backend for Postgres {
         };
         Ok(Opened {
             rows: connection,
-            traffic,
-            run: format!("{server:?}"),
+            traffic: Some(traffic),
+            run: Some(format!("{server:?}")),
             history: server.history.map(|history| format!("{history:?}")),
         })
     }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, UNIX_EPOCH};
 
 use async_trait::async_trait;
 use sha2::{Digest, Sha256};
@@ -12,7 +12,7 @@ use super::connection::{Connection, Parameter};
 use super::notices;
 use super::table::{PAGE, Query, marked};
 use crate::store::rows::format::OwnerId;
-use crate::store::rows::{Change, Edit, Finish, FirstHolder, Page, Row, Rows, Written};
+use crate::store::rows::{Change, Edit, Finish, FirstHolder, NoticeSupport, Row, Rows, Written};
 use crate::store::{Key, StoreError};
 
 /// Autovacuum comes once a minute at best, and a busy manager leaves millions of dead rows by then.
@@ -37,29 +37,35 @@ fn hash(key: &Key) -> KeyHash {
 
 #[async_trait]
 impl Rows for Connection {
-    fn carries_notices(&self) -> bool {
-        !self.is_pooled
+    fn notices(&self) -> NoticeSupport {
+        match self.is_pooled {
+            true => NoticeSupport::Sends,
+            false => NoticeSupport::SendsAndHears,
+        }
     }
 
-    async fn read(&self, keys: &[Key]) -> Result<Vec<Option<Row>>, StoreError> {
+    async fn read(&self, keys: &[Key]) -> Result<(Vec<Option<Row>>, u64), StoreError> {
         let hashes = column(keys, hash);
         let found = self
             .run(Query::Read, &[&column(&hashes, |it| &it[..])])
             .await?;
         let load = |row: &_| {
-            let now = self
-                .column::<SystemTime>(row, 6)?
-                .duration_since(SystemTime::UNIX_EPOCH);
             Ok(Row {
                 format: self.column(row, 2)?,
                 version: self.column(row, 3)?,
                 last_token: self.column(row, 4)?,
-                entries: self.column(row, 5).ok(),
-                now: now.unwrap_or_default().as_micros() as u64,
+                // A column that holds anything but texts reads as a damaged entry.
+                entries: self.column(row, 5).unwrap_or_else(|_| vec![String::new()]),
             })
         };
         let mut rows = self.by_hash(&found, load)?;
-        Ok(hashes.iter().map(|hash| rows.remove(hash)).collect())
+        // With no row, the time is not needed.
+        let now = found
+            .last()
+            .map_or(Ok(UNIX_EPOCH), |row| self.column(row, 6))?;
+        let now = now.duration_since(UNIX_EPOCH).unwrap_or_default();
+        let rows = hashes.iter().map(|hash| rows.remove(hash));
+        Ok((rows.collect(), now.as_micros() as u64))
     }
 
     async fn write(
@@ -73,7 +79,7 @@ impl Rows for Connection {
         for (&hash, (key, change)) in hashes.iter().zip(changes) {
             match change {
                 Change::Create(holder) => new.push((hash, key, holder.as_ref())),
-                Change::DeleteSole(owner) => leaving.push((hash, key, owner)),
+                Change::DeleteSole(holder) => leaving.push((hash, key, &holder.owner)),
                 Change::Finish(finish) => finishes.push((hash, key, finish)),
                 Change::Edit(edit) => edits.push((hash, key, edit)),
             }
@@ -106,7 +112,11 @@ impl Rows for Connection {
         Ok(hashes.iter().zip(changes).map(outcome).collect())
     }
 
-    async fn scan(&self, prefix: &str, cursor: &[u8]) -> Result<Page, StoreError> {
+    async fn scan(
+        &self,
+        prefix: &str,
+        cursor: &[u8],
+    ) -> Result<(Vec<Key>, Option<Vec<u8>>), StoreError> {
         let rows = self
             .run(Query::Scan, &[&prefix.as_bytes(), &cursor])
             .await?;
@@ -190,7 +200,7 @@ impl Connection {
             return Ok(HashMap::new());
         }
         let grants = column(edits, |(.., edit)| edit.grant.as_ref());
-        let versions = column(edits, |(.., edit)| edit.new_version.as_ref());
+        let versions = column(edits, |(.., edit)| edit.changes_owners.then_some(edit));
         let parameters: [Parameter<'_>; 12] = [
             &column(edits, |(hash, ..)| &hash[..]),
             &column(edits, |(.., edit)| edit.required.join("\n")),
@@ -198,7 +208,7 @@ impl Connection {
             &column(edits, |(.., edit)| edit.added.join("\n")),
             &column(edits, |(.., edit)| edit.is_durable),
             &column(&versions, |new| new.map(|_| version)),
-            &column(&versions, |new| new.map(|it| it.seen)),
+            &column(&versions, |new| new.map(|it| it.seen_version)),
             &column(&versions, |new| Some(&(*new)?.sole_owner.as_ref()?[..])),
             &column(&grants, |grant| grant.map(|it| &*it.access)),
             &column(&grants, |grant| grant.map(|it| it.capacity)),

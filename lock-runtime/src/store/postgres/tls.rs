@@ -15,8 +15,8 @@ use super::hosts::{Host, Stream};
 use super::pooler::CancelRequest;
 use super::url::{SslMode, Url};
 use crate::log;
-use crate::store::tls::{self, Checks, pem};
-use crate::store::{ErrorKind, StoreError, TlsSettings};
+use crate::store::tls::{self, Checks};
+use crate::store::{StoreError, TlsSettings};
 
 type Connected = (
     Client,
@@ -38,7 +38,7 @@ pub(super) struct Tls {
 impl Tls {
     pub fn new(url: &Url, given: TlsSettings, time: Duration) -> Result<Self, String> {
         let in_builder = given.ca.is_some() || given.identity.is_some();
-        let trusts_system = url.ca_file.as_deref() == Some("system");
+        let trusts_system = url.files.ca.as_deref() == Some("system");
         let mode = url.ssl_mode.unwrap_or(match in_builder || trusts_system {
             true => SslMode::VerifyFull,
             false => SslMode::Prefer,
@@ -106,7 +106,7 @@ impl Tls {
     ) -> Result<Result<Connected, Error>, StoreError> {
         let (stream, reached) = host.open(self.time).await.map_err(|error| {
             let message = format!("{host}: error connecting to server");
-            StoreError::new(ErrorKind::Disconnected, message).caused_by(error)
+            StoreError::disconnected(message).caused_by(error)
         })?;
         let handshake = host.handshake(&self.connector);
         let connected = config
@@ -135,30 +135,9 @@ fn may_concern_tls(error: &Error) -> bool {
         || cause.is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::InvalidData)
 }
 
-/// The builder's certificates come before the files that the URL names.
 fn connector(url: &Url, mode: SslMode, mut settings: TlsSettings) -> Result<Connector, String> {
-    let read = |parameter: &str, path: &str| {
-        let text = std::fs::read(path);
-        let text = text.map_err(|error| format!("{parameter}: can't read {path:?}: {error}"))?;
-        let checked = match parameter {
-            "sslkey" => pem::private_key(&text).map(drop),
-            _ => pem::certificates(&text).map(drop),
-        };
-        checked.map_err(|why| format!("{parameter}: {path:?}: {why}"))?;
-        Ok::<_, String>(text)
-    };
     if mode != SslMode::Disable {
-        let ca_file = url.ca_file.as_deref().filter(|path| *path != "system");
-        if let (None, Some(path)) = (&settings.ca, ca_file) {
-            settings.ca = Some(read("sslrootcert", path)?);
-        }
-        match (&settings.identity, &url.certificate_file, &url.key_file) {
-            (Some(_), ..) | (None, None, None) => {}
-            (None, Some(certificate), Some(key)) => {
-                settings.identity = Some((read("sslcert", certificate)?, read("sslkey", key)?));
-            }
-            (None, ..) => return Err("sslcert and sslkey must be given together".into()),
-        }
+        (url.files).read_into(&mut settings, ["sslrootcert", "sslcert", "sslkey"])?;
     }
     // Anyone can get a certificate from a public authority, so the name must be checked then.
     if mode == SslMode::VerifyCa && settings.ca.is_none() {

@@ -3,11 +3,11 @@
 use std::error::Error;
 use std::net::IpAddr;
 
-use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
 use tokio_postgres::config;
 
 use super::hosts::Host;
+use crate::store::database_url::{self, PemFiles, truth};
 
 /// What a shared `DATABASE_URL` often carries, and means nothing for locks. Parameters that would
 /// make a connection safer are not here, so they are refused.
@@ -33,7 +33,6 @@ const IGNORED_PREFIXES: [&str; 2] = ["pool_", "options["];
 const DEFAULT_PORT: u16 = 5432;
 const NEEDS_PRIMARY: &str = "target_session_attrs must be any, read-write or primary: \
                              a lock is a write, which a read-only server refuses";
-const MUST_ENCODE: &str = "write @, / and ? in a password as %40, %2F and %3F";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum SslMode {
@@ -55,9 +54,7 @@ pub(super) struct Url {
     pub pooled: Option<bool>,
     pub ssl_mode: Option<SslMode>,
     /// The values of `sslrootcert`, `sslcert` and `sslkey`.
-    pub ca_file: Option<String>,
-    pub certificate_file: Option<String>,
-    pub key_file: Option<String>,
+    pub files: PemFiles,
 }
 
 /// The lists `host`, `hostaddr` and `port`. A parameter replaces a list, where tokio-postgres would
@@ -71,22 +68,12 @@ struct HostLists {
 impl Url {
     /// No error quotes the password.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let (_scheme, rest) = text.trim().split_once("://").ok_or("it has no scheme")?;
-        let (address, query) = split_off_query(rest);
-        if address.matches('@').count() > 1 {
-            return Err(MUST_ENCODE.into());
-        }
-
+        let (address, query) = database_url::split(text)?;
         let before_query = read_by_library(address, "")?;
         let (mut url, mut lists) = (Self::default(), HostLists::of(&before_query));
         let mut for_library = Vec::new();
-        for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
-            let is_name = |name: &str| name.chars().all(|c| c.is_alphabetic() || "_-".contains(c));
-            let decode = |text| percent_decode_str(text).decode_utf8_lossy();
-            let (name, value) = (parameter.split_once('='))
-                .map(|(name, value)| (decode(name), decode(value)))
-                .filter(|(name, _)| is_name(name) || is_ignored(name))
-                .ok_or_else(|| format!("a parameter is not NAME=VALUE; {MUST_ENCODE}"))?;
+        for parameter in database_url::parameters(query) {
+            let (name, value, parameter) = parameter?;
             if !lists.take(&name, &value)? && !url.take(&name, &value)? {
                 // tokio-postgres would take an @ here for the end of the password.
                 for_library.push(parameter.replace('@', "%40"));
@@ -108,9 +95,9 @@ impl Url {
             }
             "ssl" if truth(name, value)? => drop(self.ssl_mode.get_or_insert(SslMode::Require)),
             "ssl" => drop(self.ssl_mode.get_or_insert(SslMode::Disable)),
-            "sslrootcert" | "ssl-root-cert" | "ssl-ca" => self.ca_file = given,
-            "sslcert" | "ssl-cert" => self.certificate_file = given,
-            "sslkey" | "ssl-key" => self.key_file = given,
+            "sslrootcert" | "ssl-root-cert" | "ssl-ca" => self.files.ca = given,
+            "sslcert" | "ssl-cert" => self.files.certificate = given,
+            "sslkey" | "ssl-key" => self.files.key = given,
             "schema" => self.schema = Some(value.to_owned()),
             "pgbouncer" => self.pooled = Some(truth(name, value)?),
             "gssencmode" if value != "require" => {}
@@ -217,23 +204,6 @@ fn without_hosts(address: &str) -> String {
     format!("{login}{}", rest.find('/').map_or("", |path| &rest[path..]))
 }
 
-/// As in libpq, a `?` may stand in a password, which ends at an `@` before the first `/`.
-fn split_off_query(rest: &str) -> (&str, &str) {
-    let login_end = rest.find(['@', '/']).unwrap_or(0);
-    let host_start = if rest[login_end..].starts_with('@') {
-        login_end
-    } else {
-        0
-    };
-    match rest[host_start..].find('?') {
-        Some(offset) => (
-            &rest[..host_start + offset],
-            &rest[host_start + offset + 1..],
-        ),
-        None => (rest, ""),
-    }
-}
-
 fn ssl_mode(value: &str) -> Result<SslMode, String> {
     Ok(match value {
         "disable" => SslMode::Disable,
@@ -248,14 +218,6 @@ fn ssl_mode(value: &str) -> Result<SslMode, String> {
             );
         }
     })
-}
-
-fn truth(name: &str, value: &str) -> Result<bool, String> {
-    match value.to_ascii_lowercase().as_str() {
-        "true" | "1" => Ok(true),
-        "false" | "0" => Ok(false),
-        _ => Err(format!("{name} must be true or false")),
-    }
 }
 
 #[cfg(test)]
@@ -302,7 +264,7 @@ mod tests {
             "max_idle_connection_lifetime=300&default_query_exec_mode=exec&ssl=prefer",
         ] {
             let url = Url::parse(&format!("postgres://db/shop?{query}")).expect(query);
-            assert!(url.ca_file.is_none() && url.config.get_options().is_none());
+            assert!(url.files.ca.is_none() && url.config.get_options().is_none());
         }
         for (query, named) in [
             ("currentSchema=x", "currentSchema"),

@@ -1,6 +1,7 @@
 //! A backend's connections, as `store/link` keeps them.
 
 use std::fmt;
+use std::future::{pending, ready};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use futures_util::FutureExt;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::{Instant, timeout_at};
 
-use super::backend::{Backend, Purpose, Rows};
+use super::backend::{Backend, DialRequest, Purpose, Rows};
 use super::blocked::BlockedKeys;
 use super::unflushed::Unflushed;
 use crate::store::link::{self, Dial, Dialled, Endpoint, Pulse, Server, ServerId};
@@ -17,7 +18,7 @@ use crate::store::{Hint, Identity, Key, Lane, Notice, Owner, StoreError};
 pub(super) type Connection = link::Connection<Dialer>;
 
 pub(super) struct Dialer {
-    pub backend: Box<dyn Backend>,
+    pub backend: Arc<dyn Backend>,
     pub identity: Identity,
     pub notices: UnboundedSender<Notice>,
     pub unflushed: Unflushed,
@@ -63,18 +64,23 @@ impl Dial for Dialer {
             None => Purpose::Check,
         };
         let deadline = began + endpoint.pace.timeout;
-        let opened = timeout_at(deadline, dialer.backend.dial(purpose, deadline)).await;
+        let dial = dialer.backend.dial(DialRequest { deadline, purpose });
+        let opened = timeout_at(deadline, dial).await;
         let opened = opened.unwrap_or_else(|_| Err(endpoint.timed_out()));
         let opened = opened.map_err(StoreError::unsent)?;
         // Any new connection may be the first after a crash, and its writes must not pass for a flush.
         if lane.is_some() {
             dialer.release_again(dialer.unflushed.reconnected());
         }
-        let (run, history) = (Some(opened.run), opened.history);
+        let (run, history) = (opened.run, opened.history);
+        let no_traffic = || match lane {
+            Some(_) => pending().boxed(),
+            None => ready(()).boxed(),
+        };
         Ok(Dialled {
             server: endpoint.meet(ServerId { run, history }, began, |_, _| None)?,
             client: opened.rows,
-            traffic: opened.traffic,
+            traffic: opened.traffic.unwrap_or_else(no_traffic),
         })
     }
 

@@ -14,9 +14,10 @@ use crate::store::record::{Entry, Mark, Micros, Record, Role};
 use crate::store::{ClientId, Owner};
 
 /// The layout of a row that this version writes. Rows of any other format are left alone.
-pub(crate) const FORMAT: i16 = 1;
-/// Only a waiter's entry contains this. No user's text can, since JSON escapes its quotation marks.
-pub(crate) const WAITER: &str = r#""role":"waiter""#;
+pub const FORMAT: i16 = 1;
+/// Only a waiter's entry contains this, and there a comma and the text of its access follow.
+// No user's text can contain it, since JSON escapes its quotation marks.
+pub const WAITER: &str = r#""role":"waiter""#;
 /// An entry's JSON names its owner, and then goes on with this.
 pub(crate) const AFTER_OWNER: &str = r#","role":"#;
 
@@ -136,6 +137,16 @@ pub(super) fn owner_id(client: ClientId, owner: Owner) -> OwnerId {
 pub(super) fn holder_prefix(client: ClientId, owner: Owner) -> String {
     let (client, owner) = (client.0, owner.0);
     format!(r#"{{"client":"{client:032x}","owner":{owner}{AFTER_OWNER}{{"holder":"#)
+}
+
+/// The part of an entry that names its owner.
+pub(super) fn owner_text(entry: &str) -> Option<&str> {
+    entry.get(entry.find('{')?..entry.find(AFTER_OWNER)? + AFTER_OWNER.len())
+}
+
+pub(super) fn expiry(entry: &str) -> Micros {
+    let numbers = entry.split(' ').take(2).flat_map(str::parse);
+    numbers.fold(0, Micros::saturating_add)
 }
 
 /// Set if the record has one entry, and a release would just remove it.

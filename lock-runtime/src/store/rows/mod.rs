@@ -7,17 +7,19 @@
 //! ```
 //!
 //! A lane's `session` makes one `task` for each key of a batch. A `round` reads
-//! the rows, and `plan` decides what to write and to answer. An `edit` carries the conditions of a
+//! the rows, and `plan` decides what to write and to answer. A `change` carries the conditions of a
 //! write. If they fail, the task goes into the next round. `format` has the stored entries.
 
 mod backend;
 mod blocked;
+mod change;
 mod dialer;
 mod edit;
 pub(crate) mod format;
 mod plan;
 mod polling;
 mod round;
+mod row;
 mod session;
 mod task;
 #[cfg(test)]
@@ -30,13 +32,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 
-pub(crate) use self::backend::{
-    Backend, Change, Finish, FirstHolder, Opened, Page, Purpose, Row, Rows, Written,
-};
+pub use self::backend::{Backend, DialRequest, Opened, Rows};
+pub(crate) use self::backend::{NoticeSupport, Purpose};
 use self::blocked::BlockedKeys;
+pub(crate) use self::change::Finish;
+pub use self::change::{Change, FirstHolder, SoleHolder, Written};
 use self::dialer::Dialer;
-pub(crate) use self::edit::Edit;
+pub use self::edit::{Edit, GrantConditions};
 use self::polling::Polls;
+pub use self::row::Row;
 use self::session::RowSession;
 use super::link::{Endpoint, Watchdog, WatchdogLinks};
 use super::{Identity, Lane, Notice, Session, Store, StoreError};
@@ -55,7 +59,7 @@ pub(crate) struct RowStore {
 }
 
 impl RowStore {
-    pub fn new(backend: Box<dyn Backend>, identity: Identity, timeout: Duration) -> Arc<Self> {
+    pub fn new(backend: Arc<dyn Backend>, identity: Identity, timeout: Duration) -> Arc<Self> {
         let (notices, heard) = mpsc::unbounded_channel();
         let dialer = Dialer {
             backend,

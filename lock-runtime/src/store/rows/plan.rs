@@ -4,9 +4,10 @@
 //! a new acquire finds no row, that a release finds its own entry alone, and that a holder which
 //! stores a result still holds.
 
-use super::backend::{Change, Finish, FirstHolder, Row};
+use super::change::{Change, Finish, FirstHolder, SoleHolder};
 use super::edit::Edit;
 use super::format::{self, Content, FORMAT};
+use super::row::Row;
 use crate::model::Bequest;
 use crate::store::record::{Entry, Micros, Notices, Record};
 use crate::store::{Hint, Identity, Leaving, Op, Owner, Place, Reply, StoreError};
@@ -63,7 +64,10 @@ pub(super) fn guess(us: &Identity, key: &str, ops: &[&Op]) -> Option<Plan> {
     };
     match (ops.first()?.plain_release(), ops.len()) {
         (Some(owner), 1) => Some(Plan {
-            change: Some(Change::DeleteSole(format::owner_id(us.client, owner))),
+            change: Some(Change::DeleteSole(SoleHolder {
+                text: format::holder_prefix(us.client, owner),
+                owner: format::owner_id(us.client, owner),
+            })),
             replies: vec![Reply::Released {
                 found: true,
                 pause: None,
@@ -74,26 +78,31 @@ pub(super) fn guess(us: &Identity, key: &str, ops: &[&Op]) -> Option<Plan> {
     }
 }
 
+/// The plan for a row that was read at `now`.
 pub(super) fn decide(
     us: &Identity,
     key: &str,
     ops: &[&Op],
     row: Option<Row>,
+    now: Micros,
+    sends_notices: bool,
 ) -> Result<Plan, StoreError> {
     let Some(row) = row else {
         return Ok(without_row(us, key, ops));
     };
-    let (now, stored) = (row.now, decode(row)?);
+    let stored = decode(row)?;
     let (plan, notices) = apply(us, key, ops, stored.record(), now);
     // A repeated acquire rewrites its entry, so that its commit also waits for the standbys.
     let mut edit = Edit::between(&stored, &plan.record, us.client, now);
-    edit.notices = notices;
     let removes = |op: &Op| matches!(op, Op::Release { .. } | Op::ForceRelease);
     edit.is_durable |= ops
         .iter()
         .any(|op| removes(op) && op.plain_release().is_none());
     // In a crowd every write finds a changed row, so calling in must not write just to tidy up.
-    let calls_no_one = edit.notices.is_empty() && plan.hints.is_empty() && !plan.record.is_empty();
+    let calls_no_one = notices.is_empty() && plan.hints.is_empty() && !plan.record.is_empty();
+    if sends_notices {
+        edit.notices = notices;
+    }
     let only_looks = ops.iter().all(|op| {
         matches!(op, Op::Inspect) || calls_no_one && op.plain_release() == Some(Owner::NONE)
     });
@@ -150,7 +159,6 @@ fn decode(row: Row) -> Result<Content, StoreError> {
             row.format
         )));
     }
-    let content =
-        (row.entries).and_then(|texts| Content::decode(texts, row.last_token, row.version));
+    let content = Content::decode(row.entries, row.last_token, row.version);
     content.ok_or_else(|| unreadable("is damaged; delete it"))
 }

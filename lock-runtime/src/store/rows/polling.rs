@@ -1,4 +1,4 @@
-//! Where no notices arrive, as behind a pooler, a manager reads the rows in which it has an entry,
+//! Where no notices arrive, as on MySQL or behind a pooler, a manager reads the rows in which it has an entry,
 //! and works out the notices that it would have got.
 
 use std::collections::BTreeMap;
@@ -11,12 +11,13 @@ use tokio::time::{Instant, sleep};
 use super::backend::MOST_KEYS;
 use super::dialer::Dialer;
 use super::plan;
+use crate::model::timing::HEARTBEAT;
 use crate::store::link::Link;
 use crate::store::record::{Entry, Record, Role};
 use crate::store::{ClientId, Hint, Key, Notice, Owner};
 
-/// The first in line polls this often. Each hold that is ahead of a waiter adds as much again, so
-/// a longer line adds few polls, and its far end relies on its heartbeats.
+/// The first in line polls this often. Each hold that is ahead of a waiter adds as much again, up
+/// to the time between heartbeats. So a waiter that is far back, and seldom asks, still sees its turn.
 const WAITER_INTERVAL: Duration = Duration::from_millis(20);
 /// A holder looks only for a forced release.
 const HOLDER_INTERVAL: Duration = Duration::from_millis(250);
@@ -82,11 +83,11 @@ impl Polls {
     async fn poll(&self, link: &Link<Dialer>, page: &[(Key, Vec<Watched>)]) -> Option<()> {
         let (connection, dialer) = (link.open()?, &link.endpoint.target);
         let keys = Vec::from_iter(page.iter().map(|(key, _)| key.clone()));
-        let rows = connection.call(connection.client.read(&keys)).await;
-        for ((key, polled), row) in page.iter().zip(rows.ok()?) {
+        let (rows, now) = connection.call(connection.client.read(&keys)).await.ok()?;
+        for ((key, polled), row) in page.iter().zip(rows) {
             // Nothing of this plan is written. It shows who is still there, and who may enter.
-            let plan =
-                plan::decide(&dialer.identity, key, &[&plan::CALL_IN], row).unwrap_or_default();
+            let plan = plan::decide(&dialer.identity, key, &[&plan::CALL_IN], row, now, false)
+                .unwrap_or_default();
             let present = to_watch(&plan.record, dialer.identity.client).into_iter();
             let present = BTreeMap::from_iter(present.map(|it| (it.owner, it)));
             let mut unchanged = Vec::new();
@@ -128,7 +129,7 @@ fn to_watch(record: &Record, us: ClientId) -> Vec<Watched> {
         let is_waiting = entry.role == Role::Waiter;
         let holds_ahead = position / entry.access.capacity().max(1);
         let pause = match is_waiting {
-            true => WAITER_INTERVAL * holds_ahead as u32,
+            true => HEARTBEAT.min(WAITER_INTERVAL * holds_ahead as u32),
             false => HOLDER_INTERVAL,
         };
         Watched {

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::backend::{Change, Written};
+use super::backend::NoticeSupport;
+use super::change::{Change, Written};
 use super::dialer::Connection;
 use super::plan::{self, Plan};
 use super::polling::Polls;
@@ -47,13 +48,22 @@ impl Round<'_> {
         }
         let keys = Vec::from_iter(tasks.iter().map(|task| task.key.clone()));
         let read = self.connection.client.read(&keys);
-        let rows = match (self.connection.call_by(self.deadline, self.patience, read)).await {
-            Ok(rows) => rows,
+        let (rows, now) = match (self.connection.call_by(self.deadline, self.patience, read)).await
+        {
+            Ok(read) => read,
             Err(fault) => return self.fail(tasks, &fault.unsent()),
         };
         let (mut planned, dialer) = (Vec::new(), &self.connection.endpoint.target);
+        let sends_notices = self.connection.client.notices() != NoticeSupport::None;
         for (mut task, row) in tasks.into_iter().zip(rows) {
-            match plan::decide(&dialer.identity, &task.key, &task.ops(), row) {
+            match plan::decide(
+                &dialer.identity,
+                &task.key,
+                &task.ops(),
+                row,
+                now,
+                sends_notices,
+            ) {
                 Ok(plan) => planned.push((task, plan)),
                 Err(fault) => (self.answer)(task.fail(&fault, |_| true)),
             }
@@ -93,7 +103,8 @@ impl Round<'_> {
         self.note_unflushed(sent, &planned, &changes, &outcomes);
 
         let mut done = Vec::new();
-        for ((mut task, mut plan), written) in planned.into_iter().zip(outcomes) {
+        let outcomes = outcomes.into_iter().zip(&changes);
+        for ((mut task, mut plan), (written, (_, change))) in planned.into_iter().zip(outcomes) {
             task.is_blocked = written == Written::Blocked;
             blocked.note(&task.key, task.is_blocked.then_some(patience));
             if !written.is_made() || plan.replies.is_empty() {
@@ -105,8 +116,10 @@ impl Round<'_> {
                 Written::Created { token } => plan.replies[0] = Reply::Granted { token },
                 // Neither we nor the other writer saw both changes. Together they may have made
                 // room for a waiter, as when one joins while the holder leaves.
-                Written::OnChangedRow => again.push(Task::new(task.key.clone(), Vec::new())),
-                Written::Yes | Written::No | Written::Blocked => {}
+                Written::OnChangedRow if matches!(change, Change::Edit(it) if it.changes_owners) => {
+                    again.push(Task::new(task.key.clone(), Vec::new()));
+                }
+                _ => {}
             }
             done.push((task, plan));
         }
@@ -136,8 +149,7 @@ impl Round<'_> {
     fn finish(&self, done: Vec<(Task, Plan)>) {
         let (dialer, mut answers) = (&self.connection.endpoint.target, Vec::new());
         for (task, mut plan) in done {
-            let has_notices = self.connection.client.carries_notices();
-            if !has_notices {
+            if self.connection.client.notices() != NoticeSupport::SendsAndHears {
                 // A waiter that has seen the result needs no further call to it.
                 let is_replay =
                     |it: &Reply| matches!(it, Reply::Blocked(it) if it.result.is_some());
@@ -146,14 +158,9 @@ impl Round<'_> {
                 }
                 (self.polls).update(&task.key, &plan.record, dialer.identity.client);
             }
-            for reply in &mut plan.replies {
-                match reply {
-                    Reply::Blocked(blocked) if !has_notices => blocked.is_far = false,
-                    Reply::Blocked(blocked) if blocked.is_far => {
-                        self.connection.endpoint.pace.far_back()
-                    }
-                    _ => {}
-                }
+            let is_far = |it: &Reply| matches!(it, Reply::Blocked(it) if it.is_far);
+            if plan.replies.iter().any(is_far) {
+                self.connection.endpoint.pace.far_back();
             }
             for hint in plan.hints {
                 dialer.notify(Notice::Key(task.key.clone(), hint));

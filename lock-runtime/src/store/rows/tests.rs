@@ -37,11 +37,19 @@ fn acquire(access: Access) -> Op {
 
 impl Table {
     fn row(&mut self) -> Option<Row> {
-        self.read(&"k".into())
+        self.read(&["k".into()]).0.remove(0)
     }
 
     fn plan(&mut self, client: u128, op: &Op) -> Plan {
-        plan::decide(&Identity::new(client), "k", &[op], self.row()).unwrap()
+        plan::decide(
+            &Identity::new(client),
+            "k",
+            &[op],
+            self.row(),
+            self.now,
+            true,
+        )
+        .unwrap()
     }
 
     fn carry_out(&mut self, plan: &Plan) -> Written {

@@ -29,7 +29,7 @@ pub(crate) fn client_config(
 
 /// Naming the provider avoids the panic that rustls has for none or two, and leaves the choice
 /// of the process's default to the program.
-pub(super) fn crypto_provider() -> Arc<CryptoProvider> {
+pub(crate) fn crypto_provider() -> Arc<CryptoProvider> {
     let installed = CryptoProvider::get_default().cloned();
     // ring has no post-quantum key exchange, but builds in seconds and everywhere.
     #[allow(deprecated)]

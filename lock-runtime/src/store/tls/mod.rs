@@ -10,7 +10,9 @@ mod verifier;
 use std::io;
 
 #[cfg(feature = "tls")]
-pub(crate) use self::{config::client_config, verifier::Checks, verifier::verifier};
+pub(crate) use self::{
+    config::client_config, config::crypto_provider, verifier::Checks, verifier::verifier,
+};
 use super::TlsSettings;
 use super::link::Socket;
 

@@ -31,7 +31,7 @@ pub(crate) fn private_key(pem: &[u8]) -> Result<PrivateKeyDer<'static>, String> 
 }
 
 /// Adds the likely cause, for text that the builder was given.
-pub(super) fn with_advice(why: String, pem: &[u8]) -> String {
+pub(crate) fn with_advice(why: String, pem: &[u8]) -> String {
     let may_be_path = !pem.trim_ascii().is_empty() && !pem.trim_ascii().contains(&b'\n');
     match may_be_path {
         true => format!("{why}; give the file's contents, not its path"),
@@ -40,7 +40,7 @@ pub(super) fn with_advice(why: String, pem: &[u8]) -> String {
 }
 
 /// Without indentation and byte-order marks. A bundle has one of those for each file that was joined.
-fn tidied(pem: &[u8]) -> Result<String, String> {
+pub(crate) fn tidied(pem: &[u8]) -> Result<String, String> {
     let text = String::from_utf8_lossy(pem).replace('\u{feff}', "\n");
     if text.trim().is_empty() {
         return Err("it is empty".into());

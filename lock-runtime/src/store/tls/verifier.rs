@@ -31,7 +31,6 @@ use super::pem;
 use crate::store::TlsSettings;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[cfg_attr(not(feature = "postgres"), expect(dead_code))]
 pub(crate) enum Checks {
     /// Only that the server has the key of its certificate.
     Nothing,
