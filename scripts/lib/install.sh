@@ -73,9 +73,18 @@ need_pgpool() {
     install_server pgpool2 postgresql-pgpool-II pgpool-ii pgpool-ii || true
 }
 
-# conda-forge has no MariaDB server. Where that is the only source, the one test that needs it fails.
+# conda-forge has no MariaDB server. Where that is the only source, the tests that need it fail.
+# Its client is used for MySQL too.
 need_mariadb() {
   has mariadbd || [ -x /usr/sbin/mariadbd ] ||
     install_server mariadb-server-core mariadb-server mariadb mariadb-server || return 0
   has mariadb || install_server mariadb-client-core mariadb mariadb mariadb-client
+}
+
+# Debian has no MySQL. MYSQLD names another server program.
+need_mysql() {
+  need_mariadb
+  [ -z "${MYSQLD:-}" ] || return 0
+  from_conda_forge "$tools/mysql-server" 'mysql-server>=8.4'
+  export MYSQLD=$tools/mysql-server/bin/mysqld
 }

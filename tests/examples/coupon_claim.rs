@@ -66,6 +66,15 @@ fn it_runs_with_only_postgres() {
 }
 
 #[test]
+fn it_runs_with_only_mysql() {
+    let server = lock_testkit::MySql::start();
+    let report = succeeds(example(NAME, None).env("LOCK_URL", server.url()));
+    assert!(report.contains("from 4 worker processes"), "{report}");
+    only_the_lock_and_the_fence_prevent_an_oversell(&report);
+    until("no key lingers", || server.keys().is_empty());
+}
+
+#[test]
 fn it_needs_no_server_and_says_so() {
     for url in [None, Some("")] {
         let report = succeeds(&mut example(NAME, url));

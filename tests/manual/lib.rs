@@ -14,6 +14,8 @@ mod manual {
     struct Fence;
     #[doc = include_str!("../../docs/guarantees.md")]
     struct Guarantees;
+    #[doc = include_str!("../../docs/mysql.md")]
+    struct MySql;
     #[doc = include_str!("../../docs/observability.md")]
     struct Observability;
     #[doc = include_str!("../../docs/once.md")]

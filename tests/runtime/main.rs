@@ -4,6 +4,8 @@ mod conformance;
 mod deployment;
 mod faults;
 mod fence;
+#[cfg(feature = "mysql")]
+mod mysql;
 mod neighbours;
 #[cfg(feature = "postgres")]
 mod postgres;

@@ -12,9 +12,11 @@ use crate::error::LockError;
 /// The findings about one server.
 pub struct Report {
     pub title: String,
-    /// Each with the name of its check.
-    pub findings: Vec<(&'static str, Finding)>,
+    pub findings: Findings,
 }
+
+/// Each with the name of its check.
+pub type Findings = Vec<(&'static str, Finding)>;
 
 pub struct Finding {
     pub verdict: Verdict,

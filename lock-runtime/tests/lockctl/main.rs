@@ -6,6 +6,8 @@ mod doctor;
 mod finished_and_detached;
 mod group;
 mod look;
+#[cfg(feature = "mysql")]
+mod mysql;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod release;
@@ -89,4 +91,11 @@ fn await_waiters(locks: &LockManager, key: &str, count: usize) {
         let info = SERVICES.block_on(locks.inspect(key)).unwrap();
         info.is_some_and(|info| info.waiters.len() == count)
     });
+}
+
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+#[track_caller]
+fn assert_verdict(report: &str, check: &str, mark: &str) {
+    let has_verdict = |line: &str| line.split_whitespace().take(2).eq([mark, check]);
+    assert!(report.lines().any(has_verdict), "{mark} {check}: {report}");
 }

@@ -2,7 +2,7 @@
 
 use lock_testkit::{PgBouncer, Postgres};
 
-use crate::{ask, hold, service};
+use crate::{ask, assert_verdict, hold, service};
 
 #[test]
 fn it_runs_inspects_lists_and_releases() {
@@ -45,12 +45,6 @@ fn looking_creates_nothing() {
 /// `doctor` doesn't create the table.
 fn set_up(postgres: &Postgres) {
     ask(&postgres.url(), &["run", "k", "--", "true"]).success();
-}
-
-#[track_caller]
-fn assert_verdict(report: &str, check: &str, mark: &str) {
-    let has_verdict = |line: &str| line.split_whitespace().take(2).eq([mark, check]);
-    assert!(report.lines().any(has_verdict), "{mark} {check}: {report}");
 }
 
 #[test]

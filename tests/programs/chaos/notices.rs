@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use tokio::io::{self, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::tcp::OwnedReadHalf;
 use tokio::net::{TcpListener, TcpStream};
@@ -122,6 +122,7 @@ impl Shared {
                     b"*3\r\n$7\r\nmessage\r\n",
                 ),
                 Store::Postgres => (postgres_message(&mut server).await?, b"A"),
+                Store::MySql => bail!("MySQL has no notices"),
             };
             let is_notice = message.starts_with(notice_start);
             let number = is_notice.then(|| self.notices.fetch_add(1, Relaxed));

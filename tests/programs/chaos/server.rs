@@ -1,17 +1,21 @@
 //! The server that keeps the locks.
 
-use lock_testkit::{Clock, Postgres, Proxy, Redis};
+use lock_testkit::{Clock, MySql, Postgres, Proxy, Redis};
 
 #[derive(Debug, Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Store {
     Redis,
     /// It needs the feature `postgres`.
     Postgres,
+    /// It needs the feature `mysql`. The server is MariaDB, unless `MYSQL_FLAVOUR=mysql` is set.
+    #[value(name = "mysql")]
+    MySql,
 }
 
 pub enum Server {
     Redis(Redis),
     Postgres(Postgres),
+    MySql(MySql),
 }
 
 impl Server {
@@ -19,6 +23,7 @@ impl Server {
         match store {
             Store::Redis => Self::Redis(Redis::start()),
             Store::Postgres => Self::Postgres(Postgres::start()),
+            Store::MySql => Self::MySql(MySql::start()),
         }
     }
 
@@ -26,6 +31,7 @@ impl Server {
         match store {
             Store::Redis => Self::Redis(Redis::start_on(clock, &[])),
             Store::Postgres => Self::Postgres(Postgres::start_on(clock)),
+            Store::MySql => Self::MySql(MySql::start_on_clock(&[], Some(clock))),
         }
     }
 
@@ -33,6 +39,7 @@ impl Server {
         match self {
             Self::Redis(redis) => redis.port(),
             Self::Postgres(postgres) => postgres.port(),
+            Self::MySql(mysql) => mysql.port(),
         }
     }
 
@@ -40,6 +47,7 @@ impl Server {
         match self {
             Self::Redis(redis) => redis.url(),
             Self::Postgres(postgres) => postgres.url(),
+            Self::MySql(mysql) => mysql.url(),
         }
     }
 
@@ -47,6 +55,7 @@ impl Server {
         match self {
             Self::Redis(_) => proxy.url(),
             Self::Postgres(_) => Postgres::url_at(proxy.port()),
+            Self::MySql(_) => MySql::url_at(proxy.port()),
         }
     }
 
@@ -54,6 +63,7 @@ impl Server {
         match self {
             Self::Redis(redis) => redis.pause(),
             Self::Postgres(postgres) => postgres.pause(),
+            Self::MySql(mysql) => mysql.pause(),
         }
     }
 
@@ -61,6 +71,7 @@ impl Server {
         match self {
             Self::Redis(redis) => redis.resume(),
             Self::Postgres(postgres) => postgres.resume(),
+            Self::MySql(mysql) => mysql.resume(),
         }
     }
 
@@ -69,6 +80,7 @@ impl Server {
         match self {
             Self::Redis(redis) => redis.restart(),
             Self::Postgres(postgres) => postgres.restart(),
+            Self::MySql(mysql) => mysql.restart(),
         }
     }
 
@@ -78,34 +90,35 @@ impl Server {
 
     /// Every key that it stores, even in a row that has expired.
     pub fn stored_keys(&self) -> Vec<String> {
-        match self {
-            Self::Redis(redis) => redis.keys(),
-            Self::Postgres(postgres) => {
-                let keys = postgres.query("SELECT convert_from(key, 'UTF8') FROM lock_records");
-                keys.lines().map(str::to_owned).collect()
-            }
-        }
+        let keys = match self {
+            Self::Redis(redis) => return redis.keys(),
+            Self::Postgres(it) => it.query("SELECT convert_from(key, 'UTF8') FROM lock_records"),
+            Self::MySql(it) => it.query("SELECT lock_key FROM lock_records"),
+        };
+        keys.lines().map(str::to_owned).collect()
     }
 
     /// The keys that are taken, each with the milliseconds until it expires.
     pub fn taken_keys(&self) -> Vec<(String, i64)> {
-        match self {
+        let rows = match self {
             Self::Redis(redis) => {
                 let with_ttl = |key: String| (key.clone(), redis.query(&["PTTL", &key]));
-                redis.keys().into_iter().map(with_ttl).collect()
+                return redis.keys().into_iter().map(with_ttl).collect();
             }
-            Self::Postgres(postgres) => {
-                let rows = postgres.query(
-                    "SELECT convert_from(key, 'UTF8'), \
-                       (extract(epoch FROM expires_at - now()) * 1000)::bigint \
-                     FROM lock_records WHERE expires_at > now()",
-                );
-                let parse = |row: &str| {
-                    let (key, ttl) = row.split_once('|').expect("two columns");
-                    (key.to_owned(), ttl.parse().expect("a number"))
-                };
-                rows.lines().map(parse).collect()
-            }
-        }
+            Self::Postgres(postgres) => postgres.query(
+                "SELECT convert_from(key, 'UTF8'), \
+                   (extract(epoch FROM expires_at - now()) * 1000)::bigint \
+                 FROM lock_records WHERE expires_at > now()",
+            ),
+            Self::MySql(mysql) => mysql.query(&format!(
+                "SELECT lock_key, (expires_at - {0}) DIV 1000 FROM lock_records WHERE expires_at > {0}",
+                MySql::NOW
+            )),
+        };
+        let parse = |row: &str| {
+            let (key, ttl) = row.split_once(['|', '\t']).expect("two columns");
+            (key.to_owned(), ttl.parse().expect("a number"))
+        };
+        rows.lines().map(parse).collect()
     }
 }

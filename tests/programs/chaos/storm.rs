@@ -130,7 +130,7 @@ impl<'a> Storm<'a> {
         let clock = Clock::new();
         let server = Server::start_on(plan.store, &clock);
         let history = Recorder::create(directory)?;
-        let relay = (plan.faults != Faults::None)
+        let relay = (plan.faults != Faults::None && plan.store != Store::MySql)
             .then(|| NoticeRelay::to(plan.store, server.port(), history.clone()))
             .transpose()?;
         let port = relay.as_ref().map_or(server.port(), NoticeRelay::port);

@@ -13,13 +13,21 @@ use crate::support::*;
 
 on_every_store![
     #[tokio::test]:
-    failing_fast_and_re_entering_cost_one_request_and_none,
-    a_process_asks_five_times_a_second_at_most_however_many_wait,
-    a_release_wakes_the_next_process_without_polling,
+    a_release_wakes_the_next_process_before_its_heartbeat,
     a_lost_notice_costs_under_a_second,
-    waiters_with_unequal_options_are_as_quiet,
     a_short_wait_ends_with_a_last_try,
 ];
+
+mod without_polls {
+    use super::*;
+
+    crate::servers::on_stores_with_notices![
+        #[tokio::test]:
+        failing_fast_and_re_entering_cost_one_request_and_none,
+        a_process_asks_five_times_a_second_at_most_however_many_wait,
+        waiters_with_unequal_options_are_as_quiet,
+    ];
+}
 
 async fn failing_fast_and_re_entering_cost_one_request_and_none<S: Server>() {
     let (server, locks, rival) = server_and_managers::<S>().await;
@@ -62,10 +70,10 @@ async fn false_alarms_from_redisson_do_not_make_a_process_ask_more_often() {
     }
 }
 
-async fn a_release_wakes_the_next_process_without_polling<S: Server>() {
+async fn a_release_wakes_the_next_process_before_its_heartbeat<S: Server>() {
     let (_server, locks, rival) = server_and_managers::<S>().await;
     let mut guard = hold(&rival, "k").await;
-    // Polling would take half a second for each.
+    // Heartbeats alone would take half a second for each.
     within(ms(5000), "20 hand-overs", async {
         for next in [&locks, &rival].into_iter().cycle().take(20) {
             let waiter = spawn_waiter(next.lock("k"));

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::thread::{self, ThreadId};
 
 use lock_runtime::Sql;
-use lock_testkit::{MariaDb, Postgres, Process};
+use lock_testkit::{MySql, Postgres, Process};
 use rusqlite::OptionalExtension;
 use tempfile::TempDir;
 use tokio_postgres::{NoTls, SimpleQueryMessage};
@@ -31,7 +31,7 @@ impl Session {
 pub enum Database<'a> {
     /// At this isolation level.
     Postgres(&'a Postgres, &'a str),
-    MariaDb(&'a MariaDb, &'a str),
+    MariaDb(&'a MySql, &'a str),
     Sqlite(&'a TempDir),
 }
 

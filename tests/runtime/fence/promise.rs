@@ -7,7 +7,7 @@ use std::thread::{self, ThreadId};
 use std::time::UNIX_EPOCH;
 
 use lock_runtime::{LockManager, Sql};
-use lock_testkit::{MariaDb, Postgres, until};
+use lock_testkit::{Flavour, MySql, Postgres, until};
 
 use super::databases::{Database, Reply, Session};
 
@@ -43,7 +43,7 @@ fn on_postgres_at_each_isolation_level() {
 
 #[test]
 fn on_mariadb_at_each_isolation_level() {
-    let server = MariaDb::start();
+    let server = MySql::start_as(Flavour::MariaDb, &[]);
     for level in ISOLATION_LEVELS {
         println!("at {level}");
         run_cases(Database::MariaDb(&server, level));

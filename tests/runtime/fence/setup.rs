@@ -1,7 +1,7 @@
 //! The fence on tables and in transactions that differ from the manual's.
 
 use lock_runtime::{LockManager, Sql};
-use lock_testkit::{MariaDb, Postgres};
+use lock_testkit::{Flavour, MySql, Postgres};
 
 use super::databases::{Database, Reply};
 
@@ -55,7 +55,7 @@ fn a_stale_token_fails_with_or_without_the_check() {
 
 #[test]
 fn on_mariadb_a_snapshot_from_before_the_last_holders_commit_fails() {
-    let server = MariaDb::start();
+    let server = MySql::start_as(Flavour::MariaDb, &[]);
     let database = Database::MariaDb(&server, "repeatable read");
     let (mut earlier, mut later) = (database.connect(), database.connect());
     earlier.run(Sql::MySql.fence_table());

@@ -2,6 +2,8 @@
 //!
 //! A new store is an `impl Server` in a file here, and one line in [`on_every_store`].
 
+#[cfg(feature = "mysql")]
+mod mysql;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod redis;
@@ -97,6 +99,15 @@ pub trait Server: Sized + Send + Sync + 'static {
 /// A case that is left out is reported as dead code.
 macro_rules! on_every_store {
     ($($list:tt)*) => {
+        crate::servers::on_stores_with_notices!($($list)*);
+        #[cfg(feature = "mysql")]
+        crate::servers::on_store!(mysql, lock_testkit::MySql, $($list)*);
+    };
+}
+
+/// For the cases that count a waiter's requests, or need a subscription.
+macro_rules! on_stores_with_notices {
+    ($($list:tt)*) => {
         crate::servers::on_store!(redis, lock_testkit::Redis, $($list)*);
         #[cfg(feature = "postgres")]
         crate::servers::on_store!(postgres, crate::servers::Postgres, $($list)*);
@@ -124,4 +135,4 @@ macro_rules! on_store {
     };
 }
 
-pub(crate) use {on_every_store, on_store};
+pub(crate) use {on_every_store, on_store, on_stores_with_notices};

@@ -1,60 +1,21 @@
 //! What `lockctl doctor` checks on MySQL.
 
 use std::collections::HashMap;
-use std::time::Duration;
-
-use mysql_async::Conn;
 
 use super::connection::Connection;
-use super::survey::Survey;
 use crate::store::StoreError;
-use crate::store::diagnosis::{Finding, Report, Verdict, latency, unreachable};
-use crate::store::rows::Rows;
+use crate::store::diagnosis::{Findings, Verdict};
 
 /// Any user may read these.
 const FACTS: &str = "\
 SHOW GLOBAL VARIABLES WHERE Variable_name IN ('innodb_flush_log_at_trx_commit', 'log_bin', \
   'sync_binlog', 'auto_increment_increment', 'group_replication_group_name'); \
-SHOW STATUS WHERE Variable_name IN ('Rpl_semi_sync_master_status', 'Rpl_semi_sync_source_status', \
-  'Ssl_version')";
+SHOW STATUS WHERE Variable_name IN ('Rpl_semi_sync_master_status', 'Rpl_semi_sync_source_status')";
 
-pub(super) async fn report(
-    address: &str,
-    timeout: Duration,
-    open: impl Future<Output = Result<(Conn, Survey), StoreError>>,
-) -> Report {
-    let examine = async {
-        let (link, survey) = in_time(address, timeout, open).await?;
-        let grants = format!("{} may read and write {}", survey.user, survey.table);
-        let (connection, traffic) = Connection::new(link, survey);
-        tokio::spawn(traffic);
-        let [mut variables, mut status] = in_time(address, timeout, connection.run(FACTS)).await?;
-        let facts = HashMap::from_iter([variables.parsed()?, status.parsed()?].concat());
-        let ping = || in_time(address, timeout, connection.ping());
-        // No connection is made without the grants.
-        let mut findings = vec![
-            ("latency", latency(ping).await),
-            ("grants", Verdict::Fine.on(grants)),
-        ];
-        findings.extend(judge(&facts));
-        Ok(findings)
-    };
-    Report {
-        title: format!("MySQL {address}"),
-        findings: (examine.await).unwrap_or_else(|fault| vec![("connection", unreachable(fault))]),
-    }
-}
-
-async fn in_time<T>(
-    address: &str,
-    timeout: Duration,
-    work: impl Future<Output = Result<T, StoreError>>,
-) -> Result<T, StoreError> {
-    let outcome = tokio::time::timeout(timeout, work).await;
-    outcome.unwrap_or_else(|_| Err(StoreError::timed_out(&address, timeout)))
-}
-
-fn judge(facts: &HashMap<String, String>) -> [(&'static str, Finding); 3] {
+pub(super) async fn examine(connection: &Connection) -> Result<Findings, StoreError> {
+    let [mut variables, mut status] = connection.run(FACTS).await?;
+    let facts: HashMap<String, String> =
+        HashMap::from_iter([variables.parsed()?, status.parsed()?].concat());
     let fact = |name: &str| facts.get(name).map_or("", String::as_str);
     let has_log = fact("log_bin") == "ON";
     let durability = if matches!(fact("innodb_flush_log_at_trx_commit"), "0" | "2") {
@@ -86,11 +47,12 @@ fn judge(facts: &HashMap<String, String>) -> [(&'static str, Finding); 3] {
     } else {
         Verdict::Fine.on("none, as there is no binary log")
     };
-    let encryption = Some(fact("Ssl_version")).filter(|it| !it.is_empty());
-    let encryption = Verdict::Fine.on(encryption.unwrap_or("none"));
-    [
+    // No connection is made without the grants.
+    let (user, table) = (&connection.survey.user, &connection.survey.table);
+    let grants = Verdict::Fine.on(format!("{user} may read and write {table}"));
+    Ok(vec![
         ("durability", durability),
         ("replicas", replicas),
-        ("encryption", encryption),
-    ]
+        ("grants", grants),
+    ])
 }

@@ -90,16 +90,6 @@ impl MySql {
             }
         })
     }
-
-    async fn open(&self) -> Result<(Conn, Survey), StoreError> {
-        let mut link = self.log_in().await?;
-        let survey = Survey::take(&mut link, &self.address, &self.settings).await?;
-        let had_table = self.had_table.load(Relaxed);
-        let checked = survey.ready_table(&mut link, self.settings.may_set_up, had_table);
-        checked.await?;
-        self.had_table.store(true, Relaxed);
-        Ok((link, survey))
-    }
 }
 
 #[async_trait]
@@ -113,17 +103,15 @@ impl Backend for MySql {
     }
 
     async fn dial(&self, _: DialRequest) -> Result<Opened, StoreError> {
-        let (link, survey) = self.open().await?;
+        let mut link = self.log_in().await?;
+        let survey = Survey::take(&mut link, &self.address, &self.settings).await?;
+        let (may_set_up, had_table) = (self.settings.may_set_up, self.had_table.load(Relaxed));
+        survey.ready_table(&mut link, may_set_up, had_table).await?;
+        self.had_table.store(true, Relaxed);
         let run = Some(survey.run.clone());
         let (connection, traffic) = Connection::new(link, survey);
         let mut opened = Opened::new(Arc::new(connection));
         (opened.traffic, opened.run) = (Some(traffic.boxed()), run);
         Ok(opened)
-    }
-
-    #[cfg(feature = "cli")]
-    async fn diagnose(&self) -> Vec<super::diagnosis::Report> {
-        let (address, timeout) = (&self.address, self.settings.request_timeout);
-        vec![diagnose::report(address, timeout, self.open()).await]
     }
 }

@@ -85,38 +85,39 @@ impl Rows for Connection {
 
     async fn sweep(&self, is_first: bool) -> Result<bool, StoreError> {
         let count = SWEPT_ROWS[usize::from(!is_first)];
-        let (from, is_over) = (
-            literal(&*self.sweep_cursor.lock()),
-            format!("expires_at < {NOW} AND format = {FORMAT}"),
-        );
-        let select = |side| {
-            format!(
-                "SELECT key_hash, {is_over} FROM lock_records WHERE key_hash {side} {from} \
-                 ORDER BY key_hash LIMIT {count}"
-            )
-        };
-        let [mut after, mut before] = self.run(&[select(">"), select("<=")].join("; ")).await?;
-        let mut seen: Vec<(KeyHash, bool)> = [after.parsed()?, before.parsed()?].concat();
-        seen.truncate(count);
-        if let Some((last, _)) = seen.last() {
-            *self.sweep_cursor.lock() = last.to_vec();
-        }
+        let from = std::mem::take(&mut *self.sweep_cursor.lock());
+        let is_over = format!("expires_at < {NOW} AND format = {FORMAT}");
         // It must not wait for a row that someone has locked, as requests are behind it.
-        let mut expired = Vec::from_iter(seen.iter().filter(|it| it.1).map(|it| it.0));
-        let locked = self.locked_among(&expired).await?;
-        expired.retain(|hash| !locked.contains(hash));
+        let script = format!(
+            "SELECT key_hash, {is_over} FROM lock_records WHERE key_hash > {} \
+             ORDER BY key_hash LIMIT {count} FOR UPDATE SKIP LOCKED",
+            literal(&from)
+        );
+        let [mut seen] = self.run(&script).await?;
+        let seen: Vec<(KeyHash, bool)> = seen.parsed()?;
+        let expired = Vec::from_iter(seen.iter().filter(|it| it.1).map(|it| it.0));
         if !expired.is_empty() {
-            let rows = is_among(&expired);
-            let [] = (self.run(&format!(
-                "DELETE FROM lock_records WHERE {rows} AND {is_over}"
-            )))
-            .await?;
+            let script = format!(
+                "DELETE FROM lock_records WHERE {} AND {is_over}",
+                is_among(&expired)
+            );
+            let [] = self.run(&script).await?;
         }
-        Ok(seen.len() == count && expired.len() * 8 >= count)
+        // At the table's end, it goes on from the start.
+        let Some((last, _)) = seen.get(count - 1) else {
+            return Ok(!from.is_empty());
+        };
+        *self.sweep_cursor.lock() = last.to_vec();
+        Ok(expired.len() * 8 >= count)
     }
 
     async fn ping(&self) -> Result<(), StoreError> {
         self.run("DO 0").await.map(|[]| ())
+    }
+
+    #[cfg(feature = "cli")]
+    async fn examine(&self) -> Result<crate::store::diagnosis::Findings, StoreError> {
+        super::diagnose::examine(self).await
     }
 }
 
@@ -127,24 +128,15 @@ impl Connection {
         &self,
         keys: Vec<(KeyHash, Key)>,
     ) -> Result<HashMap<Key, Written>, StoreError> {
-        let locked = match keys.len() {
-            1 => HashSet::new(),
-            _ => (self.locked_among(&Vec::from_iter(keys.iter().map(|it| it.0)))).await?,
-        };
-        let blocked = (keys.into_iter()).filter(|it| locked.is_empty() || locked.contains(&it.0));
-        Ok(blocked.map(|(_, key)| (key, Written::Blocked)).collect())
-    }
-
-    async fn locked_among(&self, hashes: &[KeyHash]) -> Result<HashSet<KeyHash>, StoreError> {
-        if hashes.is_empty() {
-            return Ok(HashSet::new());
-        }
         let select = format!(
             "SELECT key_hash FROM lock_records WHERE {}",
-            is_among(hashes)
+            is_among(keys.iter().map(|it| &it.0))
         );
         let script = format!("{select}; {select} FOR UPDATE SKIP LOCKED");
         let [mut all, mut free] = self.run(&script).await?;
-        Ok(&HashSet::from_iter(all.parsed()?) - &HashSet::from_iter(free.parsed()?))
+        let locked: HashSet<KeyHash> =
+            &HashSet::from_iter(all.parsed()?) - &HashSet::from_iter(free.parsed()?);
+        let blocked = (keys.into_iter()).filter(|it| locked.is_empty() || locked.contains(&it.0));
+        Ok(blocked.map(|(_, key)| (key, Written::Blocked)).collect())
     }
 }

@@ -27,9 +27,10 @@ const COLUMNS: [(&str, &str); 7] = [
     ("entries", "longblob"),
 ];
 
-/// The first four change nothing, and fail without their grant.
+/// These change nothing, and fail without their grants.
 const TABLE_CHECK: &str = "\
-SELECT 1 FROM lock_records WHERE FALSE; INSERT INTO lock_records (format) SELECT 1 FROM DUAL WHERE FALSE; \
+INSERT INTO lock_records (key_hash, lock_key, format, version, last_token, expires_at, entries) \
+SELECT key_hash, '', 1, 0, 0, 0, '' FROM lock_records WHERE FALSE; \
 UPDATE lock_records SET format = 1 WHERE FALSE; DELETE FROM lock_records WHERE FALSE";
 const TABLE_SHAPE: &str = "SHOW COLUMNS FROM lock_records; SELECT engine FROM information_schema.tables \
 WHERE table_schema = DATABASE() AND table_name = 'lock_records'";

@@ -4,10 +4,9 @@ use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
 use super::connection::Connection;
-use super::dial::Dialer;
 use super::table::marked;
 use crate::store::StoreError;
-use crate::store::diagnosis::{Finding, Report, Verdict, latency, unreachable};
+use crate::store::diagnosis::{Finding, Findings, Verdict};
 
 const FACTS: &str = "\
 SELECT current_setting('fsync')::bool, \
@@ -36,31 +35,16 @@ struct Facts {
     other_grantees: Vec<String>,
 }
 
-pub(super) async fn report(dialer: &Dialer) -> Report {
-    let findings = dialer.briefly(|it| async move { examine(&it).await }).await;
-    Report {
-        title: format!("PostgreSQL {}", dialer.database.address),
-        findings: findings.unwrap_or_else(|fault| vec![("connection", unreachable(fault))]),
-    }
-}
-
-async fn examine(connection: &Connection) -> Result<Vec<(&'static str, Finding)>, StoreError> {
+pub(super) async fn examine(connection: &Connection) -> Result<Findings, StoreError> {
     let table = &connection.database.table.name;
     let parameters = [(table as _, Type::TEXT)];
     let query = marked(FACTS);
     let row = connection.client.query_typed_one(&query, &parameters);
-    let row = async {
-        connection
-            .exchange(row)
-            .await
-            .map_err(|it| connection.explain(it))
-    };
-    let ping = || connection.in_time(connection.execute("SELECT"));
-    let facts = Facts::read(connection, &connection.in_time(row).await?)?;
+    let row = (connection.exchange(row).await).map_err(|it| connection.explain(it))?;
+    let facts = Facts::read(connection, &row)?;
     // No connection is made without the grants.
     let grants = format!("{} may read and write {table}", connection.role);
     Ok(vec![
-        ("latency", latency(ping).await),
         ("durability", facts.durability()),
         ("standbys", facts.standbys()),
         ("pooler", pooler(connection)),

@@ -108,9 +108,4 @@ impl Backend for Postgres {
             sleep(LONGEST_REST.min(started.elapsed() * REST_PER_VACUUM_TIME)).await;
         }
     }
-
-    #[cfg(feature = "cli")]
-    async fn diagnose(&self) -> Vec<super::diagnosis::Report> {
-        vec![diagnose::report(&self.0).await]
-    }
 }

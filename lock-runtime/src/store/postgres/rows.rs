@@ -149,6 +149,11 @@ impl Rows for Connection {
     fn give_up(&self) {
         self.progress.give_up();
     }
+
+    #[cfg(feature = "cli")]
+    async fn examine(&self) -> Result<crate::store::diagnosis::Findings, StoreError> {
+        super::diagnose::examine(self).await
+    }
 }
 
 impl Connection {

@@ -36,12 +36,6 @@ pub trait Backend: Send + Sync + 'static {
     /// Does any further upkeep, for as long as it is polled.
     #[doc(hidden)]
     async fn tend(&self) {}
-
-    #[doc(hidden)]
-    #[cfg(feature = "cli")]
-    async fn diagnose(&self) -> Vec<crate::store::diagnosis::Report> {
-        Vec::new()
-    }
 }
 
 /// What [`Backend::dial`] is told.
@@ -139,6 +133,13 @@ pub trait Rows: Send + Sync {
     #[doc(hidden)]
     fn notices(&self) -> NoticeSupport {
         NoticeSupport::None
+    }
+
+    /// What `lockctl doctor` shows, each with the name of its check.
+    #[doc(hidden)]
+    #[cfg(feature = "cli")]
+    async fn examine(&self) -> Result<crate::store::diagnosis::Findings, StoreError> {
+        Ok(Vec::new())
     }
 }
 

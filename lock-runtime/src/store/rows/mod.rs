@@ -142,6 +142,19 @@ impl Store for RowStore {
 
     #[cfg(feature = "cli")]
     async fn diagnose(&self, _prefix: &str) -> Vec<super::diagnosis::Report> {
-        self.endpoint.target.backend.diagnose().await
+        use super::diagnosis::{Report, latency, unreachable};
+        let examine = async {
+            let link = super::link::Link::new(self.endpoint.clone(), Some(Lane::Caller), None);
+            let connection = link.connection().await?;
+            let latency = latency(|| connection.call(connection.client.ping())).await;
+            let mut findings = connection.call(connection.client.examine()).await?;
+            findings.insert(0, ("latency", latency));
+            Ok(findings)
+        };
+        vec![Report {
+            title: format!("{} {}", self.name(), self.endpoint.target),
+            findings: (examine.await)
+                .unwrap_or_else(|fault| vec![("connection", unreachable(fault))]),
+        }]
     }
 }

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use lock_testkit::{Postgres, Proxy, Sentinel, until};
+use anyhow::{Result, bail};
+use lock_testkit::{MySql, Proxy, Sentinel, until};
 
 use crate::server::{Server, Store};
 
@@ -39,17 +40,31 @@ impl Deployment {
 }
 
 /// A server that has stopped following `primary`, and takes writes.
-pub fn promote_a_standby(primary: &Postgres, knows: Knows) -> Postgres {
-    let standby = primary.start_standby();
-    // A statement that waited for the promotion would hold up the replay that must come first.
-    standby.query("SELECT pg_promote(wait => false)");
-    until("the standby is promoted", || {
-        standby.query("SELECT pg_is_in_recovery()") == "f"
-    });
-    if knows == Knows::NoLocks {
-        standby.query("DELETE FROM lock_records");
-    }
-    standby
+pub fn promote_a_standby(primary: &Server, knows: Knows) -> Result<Server> {
+    const FORGET: &str = "DELETE FROM lock_records";
+    Ok(match primary {
+        Server::Redis(_) => bail!("only the sentinels promote a Redis"),
+        Server::Postgres(primary) => {
+            let standby = primary.start_standby();
+            // A statement that waited for the promotion would hold up the replay that must come first.
+            standby.query("SELECT pg_promote(wait => false)");
+            until("the standby is promoted", || {
+                standby.query("SELECT pg_is_in_recovery()") == "f"
+            });
+            if knows == Knows::NoLocks {
+                standby.query(FORGET);
+            }
+            Server::Postgres(standby)
+        }
+        Server::MySql(primary) => {
+            let replica = MySql::start();
+            replica.copy_locks_from(primary);
+            if knows == Knows::NoLocks {
+                replica.query(FORGET);
+            }
+            Server::MySql(replica)
+        }
+    })
 }
 
 /// The roles of a Sentinel deployment's two nodes in one failover.

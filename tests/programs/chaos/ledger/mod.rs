@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use fastrand::Rng;
-use lock_testkit::{Process, Sentinel, until};
+use lock_testkit::{Flavour, Process, Sentinel, until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -24,7 +24,7 @@ use self::accounts::Account;
 pub use self::accounts::LEASE;
 use self::books::Books;
 use self::deployment::{Deployment, Failover, Knows, promote_a_standby};
-use crate::server::{Server, Store};
+use crate::server::Store;
 
 /// The promise ends at half the lease. The rest is for a busy machine.
 pub const LONGEST_STALL: Duration = Duration::from_millis(LEASE.as_millis() as u64 * 45 / 100);
@@ -72,7 +72,7 @@ impl Plan {
             // To the sentinels a stall is a crash, and the promise leaves out a silent old primary.
             _ if self.sentinel => vec![HostStalled, PrimaryCrashed, FailoverOrdered],
             Store::Redis => on_one_server.to_vec(),
-            Store::Postgres => [&on_one_server[..], &[PrimaryCrashed]].concat(),
+            Store::Postgres | Store::MySql => [&on_one_server[..], &[PrimaryCrashed]].concat(),
         }
     }
 }
@@ -92,6 +92,8 @@ pub fn run(plan: &Plan) -> Result<()> {
         _ if plan.sentinel => "Redis under Sentinel",
         Store::Redis => "Redis",
         Store::Postgres => "PostgreSQL",
+        Store::MySql if Flavour::chosen() == Flavour::MySql => "MySQL",
+        Store::MySql => "MariaDB",
     };
     println!("ledger on {servers}, seed {}", plan.seed);
     let mut ledger = Ledger::start(plan)?;
@@ -211,15 +213,10 @@ impl Ledger {
             (Fault::StoreRestarted, Deployment::Single { server, .. }) => {
                 replace_the_server(&mut || server.restart());
             }
-            (
-                Fault::PrimaryCrashed,
-                Deployment::Single {
-                    links,
-                    server: Server::Postgres(primary),
-                },
-            ) => {
-                let mut standby = promote_a_standby(primary, knows);
+            (Fault::PrimaryCrashed, Deployment::Single { links, server }) => {
+                let mut standby = Some(promote_a_standby(server, knows)?);
                 replace_the_server(&mut || {
+                    let standby = standby.take().expect("a server is replaced once");
                     // The links move first. The crash takes so long that most writes would land.
                     for link in links.iter() {
                         link.cut();
@@ -228,8 +225,8 @@ impl Ledger {
                         link.repoint(standby.port());
                         link.heal();
                     }
-                    std::mem::swap(primary, &mut standby);
-                    standby.crash();
+                    // Dropping a server crashes it.
+                    *server = standby;
                 });
             }
             (Fault::PrimaryCrashed | Fault::FailoverOrdered, Deployment::Sentinel(sentinel)) => {
