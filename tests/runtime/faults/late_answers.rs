@@ -99,7 +99,7 @@ async fn an_acquire_that_arrives_long_after_its_timeout_and_its_release_is_freed
 async fn callers_are_not_busy_because_their_own_permits_are_answered_late<S: Server>() {
     let stage = Proxied::<S>::start().await;
     // Only the request that writes the entries has the note.
-    let late = stage.proxy.intercept(b"the-note");
+    let late = stage.proxy.intercept(&S::spelling("the-note"));
     let answer_late = async {
         tokio::join!(late.run(), sleep(ms(800)));
         late.answer().await;

@@ -68,7 +68,7 @@ async fn a_result_whose_answer_is_lost_is_no_loss<S: Server>() {
         locks,
         rival,
     } = Proxied::<S>::start().await;
-    let store = proxy.intercept(b"the-value");
+    let store = proxy.intercept(&S::spelling("the-value"));
     let call = tokio::spawn(once(locks.lock(KEY), "the-value".to_owned()));
     store.run().await;
     assert_eq!(call.await.unwrap().unwrap(), "the-value");

@@ -26,7 +26,7 @@ async fn a_racer_whose_answer_is_lost_is_still_the_one_that_enters<S: Server>() 
     let voucher = detached(&rival, KEY).await;
     // Only the resume's write names its lease.
     let lease = ms(23_456);
-    let write = proxy.intercept(b"23456");
+    let write = proxy.intercept(&S::spelling("23456"));
     let first = tokio::spawn(
         locks
             .lock(KEY)
@@ -54,7 +54,7 @@ async fn a_detach_whose_answer_is_lost_still_gives_its_voucher<S: Server>() {
         rival,
     } = Proxied::<S>::start().await;
     let guard = hold(&locks, KEY).await;
-    let write = proxy.intercept(b"3600000");
+    let write = proxy.intercept(&S::spelling("3600000"));
     let voucher = tokio::spawn(guard.detach(HOUR));
     write.run().await;
     let voucher = voucher.await.unwrap().unwrap();
@@ -75,7 +75,7 @@ async fn a_detach_that_is_never_answered_frees_the_key<S: Server>() {
         ..
     } = Proxied::<S>::start().await;
     let guard = hold(&locks, KEY).await;
-    let write = proxy.intercept(b"3600000");
+    let write = proxy.intercept(&S::spelling("3600000"));
     let voucher = tokio::spawn(guard.detach(HOUR));
     write.sent().await;
     proxy.delay_replies(ms(3000));

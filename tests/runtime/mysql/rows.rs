@@ -82,7 +82,8 @@ async fn a_hold_that_passes_while_an_insert_is_held_up_gets_the_lower_token() {
 async fn a_row_that_a_console_has_locked_holds_up_no_other_key() {
     let server = MySql::start();
     let (locks, rival) = (connect(&server.url()).await, connect(&server.url()).await);
-    let _stuck = hold(&rival, "stuck").await;
+    let read = |locks: &LockManager| locks.lock("stuck").mode(Mode::Read).acquire();
+    let _stuck = read(&rival).await.unwrap();
     let renewed = rival
         .lock("renewed")
         .lease(ms(3000))
@@ -93,13 +94,13 @@ async fn a_row_that_a_console_has_locked_holds_up_no_other_key() {
     let console = open_transaction(&server, row);
     for _ in 0..2 {
         let others = (0..20).map(|key| locks.lock(key.to_string()).run(async |_| ()));
-        let (stuck, others) = tokio::join!(locks.lock("stuck").acquire(), try_join_all(others));
+        let (stuck, others) = tokio::join!(read(&locks), try_join_all(others));
         assert_unavailable(stuck, "has locked this key's row");
         others.unwrap();
     }
     renewed.release().await.unwrap();
     drop(console);
-    stays_busy(locks.lock("stuck"), ms(1500)).await;
+    eventually("a reader enters", async || read(&locks).await.is_ok()).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

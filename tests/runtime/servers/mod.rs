@@ -54,6 +54,10 @@ pub trait Server: Sized + Send + Sync + 'static {
     fn on_the_wire(&self, key: &str) -> Vec<u8> {
         key.into()
     }
+    /// The bytes that stand for a part of an entry in a request.
+    fn spelling(text: &str) -> Vec<u8> {
+        text.into()
+    }
 
     // What it has been asked since it started.
 

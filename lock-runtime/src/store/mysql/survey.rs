@@ -9,7 +9,8 @@ use super::script::{self, Reply, incomplete};
 use crate::store::{ErrorKind, Settings, StoreError};
 
 /// Tells a server from the others of its deployment.
-pub(super) const SERVER: &str = "CAST(CONCAT_WS(' ', @@server_id, @@hostname, @@port) AS BINARY)";
+pub(super) const SERVER: &str =
+    "CAST(CONCAT_WS(' ', @@global.server_id, @@hostname, @@port) AS BINARY)";
 /// Later versions of MariaDB have names for the values of `read_only`.
 pub(super) const IS_READ_ONLY: &str =
     "CONCAT(@@read_only) NOT IN ('0', 'OFF') OR @@innodb_read_only";
