@@ -11,7 +11,7 @@
 
 pub use crate::store::rows::format::{FORMAT, WAITER};
 pub use crate::store::rows::{
-    Backend, Change, DialRequest, Edit, FirstHolder, GrantConditions, Opened, Row, Rows,
-    SoleHolder, Written,
+    Backend, Change, DialRequest, Edit, FirstHolder, GrantConditions, Opened, Page, Row, Rows,
+    SoleHolder, Swept, Written,
 };
 pub use crate::store::{Key, StoreError};

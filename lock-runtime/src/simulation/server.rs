@@ -20,7 +20,8 @@ use crate::store::memory::Locks;
 use crate::store::record::{Micros, Notices};
 use crate::store::rows::format::WAITER;
 use crate::store::rows::{
-    Backend, Change, DialRequest, NoticeSupport, Opened, Purpose, Row, RowStore, Rows, Written,
+    Backend, Change, DialRequest, NoticeSupport, Opened, Page, Purpose, Row, RowStore, Rows, Swept,
+    Written,
 };
 use crate::store::{
     Answer, ClientId, GracePeriod, Identity, Key, Lane, Notice, Op, Reply, Request, Session, Store,
@@ -272,12 +273,12 @@ impl<P: Path> Rows for Remote<P> {
         (self.ask(move |server| changes.iter().map(|it| server.write(it)).collect())).await
     }
 
-    async fn scan(&self, _: &str, _: &[u8]) -> Result<(Vec<Key>, Option<Vec<u8>>), StoreError> {
+    async fn scan(&self, _: &str, _: &[u8]) -> Result<Page, StoreError> {
         Ok((self.server.table().rows.keys().cloned().collect(), None))
     }
 
-    async fn sweep(&self, _: bool) -> Result<bool, StoreError> {
-        self.ask(|it| it.table().sweep()).await.map(|()| false)
+    async fn sweep(&self, _: &[u8], _: usize) -> Result<Swept, StoreError> {
+        self.ask(|it| it.table().sweep()).await.map(|()| (0, None))
     }
 
     async fn ping(&self) -> Result<(), StoreError> {

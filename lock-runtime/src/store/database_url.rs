@@ -61,18 +61,46 @@ pub(super) fn truth(name: &str, value: &str) -> Result<bool, String> {
     }
 }
 
-/// The paths that a URL gives for TLS.
+/// The modes of libpq, from the laxest to the strictest. MySQL has all but `Allow`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum SslMode {
+    Disable,
+    Allow,
+    Prefer,
+    Require,
+    VerifyCa,
+    VerifyFull,
+}
+
+/// What a URL says of TLS. The texts are the paths of PEM files.
 #[derive(Default)]
-pub(super) struct PemFiles {
+pub(super) struct TlsParameters {
+    pub mode: Option<SslMode>,
     pub ca: Option<String>,
     pub certificate: Option<String>,
     pub key: Option<String>,
 }
 
-impl PemFiles {
-    /// Adds what the builder has not given. `names` are those of the three parameters.
-    pub fn read_into(&self, settings: &mut TlsSettings, names: [&str; 3]) -> Result<(), String> {
-        let [ca_name, certificate_name, key_name] = names;
+impl TlsParameters {
+    /// The builder's certificates come first. `names` are those of the four parameters.
+    pub fn merged_with(
+        &self,
+        mut settings: TlsSettings,
+        [mode_name, ca_name, certificate_name, key_name]: [&str; 4],
+    ) -> Result<(SslMode, TlsSettings), String> {
+        let in_builder = settings.ca.is_some() || settings.identity.is_some();
+        let trusts_system = self.ca.as_deref() == Some("system");
+        let mode = match self.mode {
+            Some(SslMode::Disable) if in_builder => {
+                return Err(format!(
+                    "certificates are given, but the URL says {mode_name}=disable"
+                ));
+            }
+            Some(SslMode::Disable) => return Ok((SslMode::Disable, settings)),
+            Some(mode) => mode,
+            None if in_builder || trusts_system => SslMode::VerifyFull,
+            None => SslMode::Prefer,
+        };
         let read = |name: &str, path: &str| {
             let text = std::fs::read(path);
             let text = text.map_err(|error| format!("{name}: can't read {path:?}: {error}"))?;
@@ -83,7 +111,7 @@ impl PemFiles {
             checked.map_err(|why| format!("{name}: {path:?}: {why}"))?;
             Ok::<_, String>(text)
         };
-        let ca = self.ca.as_deref().filter(|path| *path != "system");
+        let ca = self.ca.as_deref().filter(|_| !trusts_system);
         if let (None, Some(path)) = (&settings.ca, ca) {
             settings.ca = Some(read(ca_name, path)?);
         }
@@ -99,6 +127,6 @@ impl PemFiles {
                 ));
             }
         }
-        Ok(())
+        Ok((mode, settings))
     }
 }

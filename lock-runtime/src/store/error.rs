@@ -45,6 +45,9 @@ pub(crate) enum ErrorKind {
     ForbiddenCommand,
     /// The database has no table of locks, and this manager may not create it.
     NotSetUp,
+    /// The table could not be created, or is not granted. If it was there before, a migration may
+    /// bring it back, so the driver then makes this transient.
+    NoTable,
 }
 
 /// How time ran out, where the store reported no fault and so may not be to blame.

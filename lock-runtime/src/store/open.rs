@@ -32,6 +32,12 @@ impl Source {
     pub fn open(&self, settings: Settings, identity: Identity) -> Result<Arc<dyn Store>, String> {
         #[cfg(feature = "backend")]
         if let Some(backend) = self.backend(&settings)? {
+            if settings.replica_acks > 0 {
+                let why = "replica_acks has no meaning on a database, where the server decides which \
+                           replicas a commit waits for, as by synchronous_standby_names or \
+                           semi-synchronous replication";
+                return Err(why.into());
+            }
             return Ok(RowStore::new(backend, identity, settings.request_timeout));
         }
         let lacks =
@@ -67,7 +73,6 @@ impl Source {
         };
         let given = [
             ("credentials", settings.credentials.is_some()),
-            ("replica_acks", settings.replica_acks > 0),
             ("schema", settings.schema.is_some()),
             ("tls_ca", settings.tls.ca.is_some()),
             ("tls_identity", settings.tls.identity.is_some()),

@@ -38,18 +38,18 @@ async fn the_manuals_statements_are_enough() {
 async fn a_table_that_would_lose_locks_is_refused() {
     let server = MySql::start();
     for (change, flaw) in [
-        ("ENGINE = MyISAM", "not an InnoDB table"),
-        ("DROP PRIMARY KEY", "primary key"),
+        ("ENGINE = MyISAM", "lacks ENGINE InnoDB"),
+        ("DROP PRIMARY KEY", "lacks UNIQUE key_hash"),
         (
             "DROP PRIMARY KEY, ADD PRIMARY KEY (key_hash, version)",
-            "primary key",
+            "has UNIQUE version",
         ),
-        ("MODIFY key_hash char(32)", "must be binary(32)"),
-        ("MODIFY entries text", "must be longblob"),
-        ("MODIFY last_token int", "must be bigint"),
-        ("ADD UNIQUE (version)", "version must not be unique"),
-        ("DROP expires_at", "lacks the column expires_at"),
-        ("ADD tenant int NOT NULL", "tenant needs a default"),
+        ("MODIFY key_hash char(32)", "lacks key_hash binary(32)"),
+        ("MODIFY entries text", "lacks entries longblob"),
+        ("MODIFY last_token int", "lacks last_token bigint"),
+        ("ADD UNIQUE (expires_at)", "has UNIQUE expires_at"),
+        ("DROP expires_at", "lacks expires_at"),
+        ("ADD tenant int NOT NULL", "has tenant int"),
     ] {
         patient(&server.url()).await.shutdown(LONG).await;
         server.query(&format!("ALTER TABLE lock_records {change}"));

@@ -8,7 +8,7 @@ use super::Server;
 /// The server logs each statement, and the counts come from that log.
 const SETTINGS: &[&str] = &["--general-log", "--general-log-file=statements.log"];
 /// Only the statement that reads the rows of some keys has this. Polls count too.
-const READ: &str = "last_token, entries FROM";
+const READ: &str = "SELECT key_hash, format";
 /// Each write has this once.
 const WRITE: &str = "MAX_EXECUTION_TIME";
 /// A manager's watchdog sweeps as soon as it has its connection.
@@ -25,6 +25,8 @@ fn logged(server: &MySql, text: &str) -> Vec<String> {
     let lines = log.lines().filter(|line| line.contains(text));
     lines.filter_map(connection).collect()
 }
+
+const ENTRIES: &str = "IF(LEFT(entries, 1) = 'z', UNCOMPRESS(SUBSTRING(entries, 2)), entries)";
 
 fn row_of(key: &str) -> String {
     format!("lock_records WHERE lock_key = '{key}'")
@@ -54,7 +56,9 @@ impl Server for MySql {
 
     fn entries(&self, key: &str) -> Vec<String> {
         let (row, now) = (row_of(key), Self::NOW);
-        let entries = self.query(&format!("SELECT entries FROM {row} AND expires_at > {now}"));
+        let entries = self.query(&format!(
+            "SELECT {ENTRIES} FROM {row} AND expires_at > {now}"
+        ));
         entries.split_terminator("\\n").map(str::to_owned).collect()
     }
 

@@ -1,62 +1,81 @@
-//! Several statements in one request.
+//! Several statements in one request, and what can go wrong with them.
 //!
 //! The server runs a script to its end with no further word from us. So a transaction takes one
 //! round trip, and a client that stalls keeps no row locked. Such a request can have no parameters,
 //! so keys and entries go into it only as hex digits.
 
+use std::io::ErrorKind::InvalidData;
+
 use mysql_async::prelude::{FromRow, Queryable};
-use mysql_async::{Conn, Error};
+use mysql_async::{Conn, DriverError, Error, IoError, Row, ServerError};
 
 use crate::store::StoreError;
 
 /// The server's time in microseconds since 1970, as the statement starts. No time zone bears on it.
 pub(super) const NOW: &str = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))";
+pub(super) const REFUSED_LOGIN: u16 = 1045;
+/// The server closes the connection, is read-only or fails the proof, or the table has been altered,
+/// closed to us or dropped. The next dial follows such a change, or names it.
+const ENDS_CONNECTION: [u16; 10] = [1053, 1927, 4031, 1290, 1792, 1836, 1298, 1054, 1142, 1146];
+/// The user, its host or its lack of TLS is refused.
+const REFUSALS: [u16; 7] = [REFUSED_LOGIN, 1130, 1251, 1698, 3118, 3159, 4151];
 
-/// The answer to one statement.
-pub(super) struct Reply {
-    pub rows: Vec<mysql_async::Row>,
-    pub changed_rows: u64,
-    /// What the statement gave to `LAST_INSERT_ID`.
-    pub number: u64,
-}
-
-impl Reply {
-    /// Fails, where the client's own conversion would panic, if someone has altered the table.
-    pub fn parsed<T: FromRow>(&mut self) -> Result<Vec<T>, StoreError> {
-        let rows: Result<_, _> = self.rows.drain(..).map(T::from_row_opt).collect();
-        rows.map_err(|_| StoreError::disconnected("a column of lock_records has another type"))
-    }
-}
+/// The rows of each `SELECT` or `SHOW`.
+pub(super) type Results = Vec<Vec<Row>>;
 
 pub(super) fn literal(bytes: impl AsRef<[u8]>) -> String {
     format!("x'{}'", hex::encode(bytes))
 }
 
 /// The server stops at the first statement that fails.
-pub(super) async fn run(link: &mut Conn, script: &str) -> Result<Vec<Reply>, Error> {
-    let (mut results, mut replies) = (link.query_iter(script).await?, Vec::new());
-    while results.columns().is_some() {
-        let mut reply = Reply {
-            rows: Vec::new(),
-            changed_rows: results.affected_rows(),
-            number: results.last_insert_id().unwrap_or(0),
-        };
-        while let Some(row) = results.next().await? {
-            reply.rows.push(row);
+pub(super) async fn run(link: &mut Conn, script: &str) -> Result<Results, StoreError> {
+    let (mut replies, mut results) = (link.query_iter(script).await.map_err(fault)?, Vec::new());
+    while let Some(columns) = replies.columns() {
+        let mut rows = Vec::new();
+        while let Some(row) = replies.next().await.map_err(fault)? {
+            rows.push(row);
         }
-        replies.push(reply);
+        results.extend((!columns.is_empty()).then_some(rows));
     }
     // The error of a later statement shows only here.
-    results.drop_result().await?;
-    Ok(replies)
+    replies.drop_result().await.map_err(fault)?;
+    Ok(results)
 }
 
-/// The last `N` replies to a script.
-pub(super) fn last<const N: usize>(mut replies: Vec<Reply>) -> Result<[Reply; N], StoreError> {
-    let last = replies.split_off(replies.len().saturating_sub(N));
-    last.try_into().map_err(|_| incomplete())
+/// Takes out the first result. It fails, where the client would panic, on an altered table.
+pub(super) fn next<T: FromRow>(results: &mut Results) -> Result<Vec<T>, StoreError> {
+    let parse = |rows: Vec<Row>| {
+        rows.into_iter()
+            .map(|it| T::from_row_opt(it).ok())
+            .collect()
+    };
+    let rows = (!results.is_empty()).then(|| results.remove(0));
+    (rows.and_then(parse)).ok_or_else(|| StoreError::disconnected("the answer has another shape"))
 }
 
-pub(super) fn incomplete() -> StoreError {
-    StoreError::disconnected("the server's answer is incomplete")
+/// The server's number for an error, or zero.
+pub(super) fn code(fault: &StoreError) -> u16 {
+    let refusal = std::error::Error::source(fault).and_then(|it| it.downcast_ref());
+    refusal.map_or(0, |it: &ServerError| it.code)
+}
+
+pub(super) fn fault(error: Error) -> StoreError {
+    match error {
+        Error::Server(it) => match (it.code, it.message.clone()) {
+            (code, why) if ENDS_CONNECTION.contains(&code) => StoreError::disconnected(why),
+            (code, why) if REFUSALS.contains(&code) || it.state == "42000" => {
+                StoreError::rejected(why)
+            }
+            (_, why) => StoreError::transient(why),
+        }
+        .caused_by(it),
+        // rustls reports a bad certificate as invalid data.
+        Error::Io(IoError::Io(it)) if it.kind() == InvalidData => StoreError::rejected(it),
+        Error::Io(IoError::Io(it)) => StoreError::disconnected(it),
+        Error::Driver(DriverError::NoClientSslFlagFromServer) => {
+            StoreError::rejected("it offers no TLS")
+        }
+        Error::Driver(it @ DriverError::ConnectionClosed) => StoreError::disconnected(it),
+        other => StoreError::rejected(other),
+    }
 }

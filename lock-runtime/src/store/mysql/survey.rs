@@ -1,11 +1,10 @@
-//! What a new connection finds, and whether the server and its table can keep locks.
+//! Sets a new connection up, and checks that its server and its table can keep locks.
 
 use std::collections::HashMap;
 
 use mysql_async::Conn;
 
-use super::fault::{self, NO_SUCH_TABLE, NOT_GRANTED};
-use super::script::{self, Reply, incomplete};
+use super::script::{self, code, next};
 use crate::store::{ErrorKind, Settings, StoreError};
 
 /// Tells a server from the others of its deployment.
@@ -14,199 +13,115 @@ pub(super) const SERVER: &str =
 /// Later versions of MariaDB have names for the values of `read_only`.
 pub(super) const IS_READ_ONLY: &str =
     "CONCAT(@@read_only) NOT IN ('0', 'OFF') OR @@innodb_read_only";
-/// The server closes a connection that is idle for this many seconds. That frees the rows of a client
-/// that stalled between a failed script and its `ROLLBACK`. Pings come more often.
-pub(super) const IDLE_LIMIT: usize = 15;
+const NOT_GRANTED: u16 = 1142;
+const NO_SUCH_TABLE: u16 = 1146;
 
-const COLUMNS: [(&str, &str); 7] = [
-    ("key_hash", "binary(32)"),
-    ("lock_key", "longblob"),
-    ("format", "smallint"),
-    ("version", "bigint"),
-    ("last_token", "bigint"),
-    ("expires_at", "bigint"),
-    ("entries", "longblob"),
+/// Under a stricter isolation level, locking a key that has no row would block its neighbours. The idle
+/// limit frees the rows of a client that stalls between a failed script and its `ROLLBACK`.
+const SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, READ WRITE; \
+    SET NAMES utf8mb4, autocommit = 1, completion_type = 0, sql_mode = 'STRICT_ALL_TABLES', \
+    sql_select_limit = 1000000, sql_safe_updates = 0, innodb_lock_wait_timeout = 1, wait_timeout = 15";
+/// A variable, a part of its value, and why that rules the server out.
+const UNFIT: [(&str, &str, &str); 4] = [
+    ("wsrep_on", "ON", "Galera has several writable primaries"),
+    (
+        "group_replication_single_primary_mode",
+        "OFF",
+        "its group has several writable primaries",
+    ),
+    ("version", "TiDB", "each node of TiDB has its own clock"),
+    ("binlog_format", "STATEMENT", "it needs ROW or MIXED"),
 ];
 
+const COLUMNS: &str = "key_hash binary(32), lock_key longblob, format smallint, version bigint, \
+    last_token bigint, expires_at bigint, entries longblob";
+/// Each column's name and type, without MariaDB's display width. The flag is false for a column that
+/// an insert may leave out. Then come the unique indexes and the engine.
+const SHAPE: &str = "\
+    SELECT 1 FROM lock_records WHERE FALSE; \
+    SELECT CONCAT(LOWER(column_name), ' ', REPLACE(REPLACE(column_type, 'int(20)', 'int'), 'int(6)', 'int')), \
+      is_nullable = 'NO' AND column_default IS NULL AND extra = '' \
+    FROM information_schema.columns WHERE table_schema = DATABASE() AND table_name = 'lock_records' \
+    UNION ALL SELECT CONCAT('UNIQUE ', LOWER(column_name)), TRUE FROM information_schema.statistics \
+    WHERE table_schema = DATABASE() AND table_name = 'lock_records' AND non_unique = 0 \
+    UNION ALL SELECT CONCAT('ENGINE ', IFNULL(engine, '')), TRUE FROM information_schema.tables \
+    WHERE table_schema = DATABASE() AND table_name = 'lock_records'";
 /// These change nothing, and fail without their grants.
-const TABLE_CHECK: &str = "\
-INSERT INTO lock_records (key_hash, lock_key, format, version, last_token, expires_at, entries) \
-SELECT key_hash, '', 1, 0, 0, 0, '' FROM lock_records WHERE FALSE; \
-UPDATE lock_records SET format = 1 WHERE FALSE; DELETE FROM lock_records WHERE FALSE";
-const TABLE_SHAPE: &str = "SHOW COLUMNS FROM lock_records; SELECT engine FROM information_schema.tables \
-WHERE table_schema = DATABASE() AND table_name = 'lock_records'";
+const GRANTS: &str = "\
+    INSERT INTO lock_records (key_hash, lock_key, format, version, last_token, expires_at, entries) \
+    SELECT key_hash, '', 1, 0, 0, 0, '' FROM lock_records WHERE FALSE; \
+    UPDATE lock_records SET format = 1 WHERE FALSE; DELETE FROM lock_records WHERE FALSE";
 
-pub(super) struct Survey {
-    pub address: String,
-    /// The value of [`SERVER`].
-    pub server: String,
-    /// That, and the part of the server's UUIDs which it draws anew at each start.
-    pub run: String,
-    pub user: String,
-    /// The table's name with its database.
-    pub table: String,
-}
-
-impl Survey {
-    /// Sets the session up too. Under a stricter isolation level, locking a key that has no row would
-    /// block its neighbours.
-    pub async fn take(
-        link: &mut Conn,
-        address: &str,
-        settings: &Settings,
-    ) -> Result<Self, StoreError> {
-        let seconds = settings.request_timeout.as_secs().max(1);
-        let script = format!(
-            "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, READ WRITE; \
-             SET NAMES utf8mb4, autocommit = 1, completion_type = 0, sql_mode = 'STRICT_ALL_TABLES', \
-               sql_select_limit = 1000000, sql_safe_updates = 0, innodb_lock_wait_timeout = 1, \
-               lock_wait_timeout = {seconds}, wait_timeout = {IDLE_LIMIT}; \
-             SELECT {SERVER}, SUBSTRING(UUID(), 20), CURRENT_USER(), DATABASE(), {IS_READ_ONLY}; \
-             SHOW VARIABLES WHERE Variable_name IN ('binlog_format', 'log_bin', 'wsrep_on', \
-               'group_replication_single_primary_mode', 'version')"
-        );
-        let replies = script::run(link, &script).await;
-        let [mut facts, mut variables] =
-            script::last(replies.map_err(|error| fault::from_client(address, error))?)?;
-        let (server, start, user, database, is_read_only): (String, String, String, String, bool) =
-            facts.parsed()?.pop().ok_or_else(incomplete)?;
-        if let Some(why) = unfitness(&HashMap::from_iter(variables.parsed()?)) {
-            return Err(StoreError::rejected(format_args!(
-                "{address} can't keep locks: {why}"
-            )));
-        }
-        if is_read_only {
-            return Err(StoreError::transient(format_args!(
-                "{address} is a replica, or read-only; locks need the primary"
-            )));
-        }
-        let (name, host) = user.rsplit_once('@').unwrap_or((&user, "%"));
-        Ok(Self {
-            address: address.to_owned(),
-            run: format!("{server} {start}"),
-            server,
-            user: format!("{}@{}", quoted(name), quoted(host)),
-            table: format!("{}.lock_records", quoted(&database)),
-        })
-    }
-
-    /// Creates the table where needed, and fails unless it is fit for use.
-    pub async fn ready_table(
-        &self,
-        link: &mut Conn,
-        may_set_up: bool,
-        had_table: bool,
-    ) -> Result<(), StoreError> {
-        let (table, user) = (&self.table, &self.user);
-        let columns = COLUMNS
-            .map(|(name, kind)| format!("{name} {kind} NOT NULL"))
-            .join(", ");
-        let shape = format!("({columns}, PRIMARY KEY (key_hash)) ENGINE = InnoDB");
-        let remedy = format!(
-            "Run: CREATE TABLE IF NOT EXISTS {table} {shape}; \
-             GRANT SELECT, INSERT, UPDATE, DELETE ON {table} TO {user};"
-        );
-        let mut found = script::run(link, TABLE_SHAPE).await;
-        if found
-            .as_ref()
-            .is_err_and(|it| fault::code(it) == Some(NO_SUCH_TABLE))
-        {
-            if !may_set_up {
-                let why =
-                    format!("{table} is missing. A manager creates it, if its user may. {remedy}");
-                return Err(StoreError::new(ErrorKind::NotSetUp, why));
-            }
-            let creation =
-                format!("CREATE TABLE IF NOT EXISTS lock_records {shape}; {TABLE_SHAPE}");
-            found = script::run(link, &creation).await;
-        }
-        let explain = |error| match fault::code(&error) {
-            Some(NOT_GRANTED) => {
-                let fault = fault::from_client(&self.address, error);
-                let kind = if had_table {
-                    ErrorKind::Transient
-                } else {
-                    ErrorKind::Rejected
-                };
-                StoreError::new(
-                    kind,
-                    format_args!("{table} is missing or not granted: {fault}. {remedy}"),
-                )
-            }
-            _ => fault::from_client(&self.address, error),
-        };
-        let flaws = flaws(script::last(found.map_err(explain)?)?)?.join("; ");
-        if !flaws.is_empty() {
-            return Err(StoreError::rejected(format_args!(
-                "{table} can't keep locks: {flaws}. Alter it to match, or drop it while no lock is \
-                 held. It should be: CREATE TABLE {table} {shape}"
-            )));
-        }
-        script::run(link, TABLE_CHECK)
-            .await
-            .map(drop)
-            .map_err(explain)
-    }
-}
-
-fn unfitness(variables: &HashMap<String, String>) -> Option<&'static str> {
-    let has = |name: &str, text| variables.get(name).is_some_and(|it| it.contains(text));
-    if has("wsrep_on", "ON") {
-        Some(
-            "it is a Galera node (wsrep_on), and with several writable primaries two could hold a lock",
-        )
-    } else if has("group_replication_single_primary_mode", "OFF") {
-        Some("its group has several writable primaries; set group_replication_single_primary_mode")
-    } else if has("version", "TiDB") {
-        Some("each node of TiDB has a clock of its own")
-    } else if has("log_bin", "ON") && has("binlog_format", "STATEMENT") {
-        Some("a replica would work out other times; set binlog_format to ROW or MIXED")
-    } else {
-        None
-    }
-}
-
-/// A table may have further columns, if our inserts need not know of them.
-fn flaws([mut columns, mut engine]: [Reply; 2]) -> Result<Vec<String>, StoreError> {
-    let mut flaws = Vec::new();
-    let engine = engine.parsed::<Option<String>>()?.pop().flatten();
-    if engine.as_deref() != Some("InnoDB") {
-        flaws.push("it is not an InnoDB table".into());
-    }
-    let mut wanted = HashMap::from(COLUMNS);
-    type Column = (String, String, String, String, Option<Vec<u8>>, String);
-    for (name, kind, allows_null, index, default, extra) in columns.parsed::<Column>()? {
-        // MariaDB adds a display width to an integer's type.
-        let kind = kind.replace("int(20)", "int").replace("int(6)", "int");
-        let shown = name.escape_debug();
-        match wanted.remove(&*name.to_ascii_lowercase()) {
-            Some(wanted) if kind != wanted => {
-                flaws.push(format!(
-                    "{shown} is {} and must be {wanted}",
-                    kind.escape_debug()
-                ));
-            }
-            Some(_) if index == "UNI" => flaws.push(format!("{shown} must not be unique")),
-            None if allows_null == "NO" && default.is_none() && extra.is_empty() => {
-                flaws.push(format!("{shown} needs a default"));
-            }
-            _ if (index == "PRI") != name.eq_ignore_ascii_case("key_hash") => {
-                flaws.push("key_hash alone must be its primary key".into());
-            }
-            _ => {}
-        }
-    }
-    flaws.extend(
-        wanted
-            .keys()
-            .map(|name| format!("it lacks the column {name}")),
+/// Gives the value of [`SERVER`], and the part of the server's UUIDs that it draws anew at each start.
+pub(super) async fn take(
+    link: &mut Conn,
+    settings: &Settings,
+) -> Result<(String, String), StoreError> {
+    let seconds = settings.request_timeout.as_secs().max(1);
+    let names = UNFIT.map(|it| it.0).join("', '");
+    let script = format!(
+        "{SESSION}, lock_wait_timeout = {seconds}; SHOW VARIABLES WHERE Variable_name IN ('{names}'); \
+         SELECT {SERVER}, SUBSTRING(UUID(), 19), CURRENT_USER(), DATABASE(), {IS_READ_ONLY}"
     );
-    flaws.sort();
-    flaws.dedup();
-    Ok(flaws)
+    let mut results = script::run(link, &script).await?;
+    let variables: HashMap<String, String> = HashMap::from_iter(next(&mut results)?);
+    for (name, text, why) in UNFIT {
+        if variables.get(name).is_some_and(|it| it.contains(text)) {
+            return Err(StoreError::rejected(format!("{name} is {text}, and {why}")));
+        }
+    }
+    let facts = next::<(String, String, String, String, bool)>(&mut results)?.pop();
+    let Some((server, start, user, database, false)) = facts else {
+        return Err(StoreError::transient(
+            "it is a replica, or read-only; locks need the primary",
+        ));
+    };
+    let quoted = |name: &str| format!("`{}`", name.replace('`', "``").escape_debug());
+    let (name, host) = user.rsplit_once('@').unwrap_or((&user, "%"));
+    let (table, user) = (
+        quoted(&database) + ".lock_records",
+        quoted(name) + "@" + &quoted(host),
+    );
+    let columns = COLUMNS.replace(',', " NOT NULL,");
+    let shape = format!("({columns} NOT NULL, PRIMARY KEY (key_hash)) ENGINE = InnoDB");
+    let remedy = format!(
+        "Run: CREATE TABLE IF NOT EXISTS {table} {shape}; GRANT SELECT, INSERT, UPDATE, DELETE ON {table} TO {user};"
+    );
+    let explain = |it: StoreError| match code(&it) {
+        NO_SUCH_TABLE => {
+            StoreError::new(ErrorKind::NotSetUp, format!("{table} is missing. {remedy}"))
+        }
+        NOT_GRANTED => StoreError::new(ErrorKind::NoTable, format!("{it}. {remedy}")),
+        _ => it,
+    };
+
+    let mut found = script::run(link, SHAPE).await;
+    if settings.may_set_up && found.as_ref().is_err_and(|it| code(it) == NO_SUCH_TABLE) {
+        let creation = format!("CREATE TABLE IF NOT EXISTS lock_records {shape}; {SHAPE}");
+        found = script::run(link, &creation).await;
+    }
+    let flaws = flaws(&next(&mut found.map_err(explain)?.split_off(1))?).join("; ");
+    if !flaws.is_empty() {
+        let why = format!("{table} can't keep locks: {flaws}. It should be {shape}");
+        return Err(StoreError::rejected(why));
+    }
+    script::run(link, GRANTS).await.map_err(explain)?;
+    Ok((server, start))
 }
 
-/// Only for messages.
-fn quoted(identifier: &str) -> String {
-    format!("`{}`", identifier.replace('`', "``").escape_debug())
+fn flaws(found: &[(String, bool)]) -> Vec<String> {
+    let wanted = Vec::from_iter(
+        COLUMNS
+            .split(", ")
+            .chain(["UNIQUE key_hash", "ENGINE InnoDB"]),
+    );
+    let missing = wanted
+        .iter()
+        .filter(|it| found.iter().all(|part| part.0 != **it));
+    let further = found.iter().filter(|it| it.1 && !wanted.contains(&&*it.0));
+    let further = further.map(|it| format!("it has {}", it.0.escape_debug()));
+    missing
+        .map(|it| format!("it lacks {it}"))
+        .chain(further)
+        .collect()
 }

@@ -4,34 +4,40 @@ use std::time::Duration;
 
 use mysql_async::{Opts, OptsBuilder};
 
-use super::survey::IDLE_LIMIT;
-use crate::store::database_url::{self, MUST_ENCODE, PemFiles, truth};
+use crate::store::database_url::SslMode::{self, Disable, Prefer, Require, VerifyFull};
+use crate::store::database_url::{self, MUST_ENCODE, TlsParameters, truth};
 
-/// What a shared `DATABASE_URL` often carries, and means nothing for locks. Each is in lower case,
-/// without `-` and `_`. Parameters that would make a connection safer are not here, so they are refused.
+/// What a shared `DATABASE_URL` often carries, and means nothing for locks. Names here are in lower
+/// case, without `-` and `_`. One that would make a connection safer is not ignored, but refused.
 const IGNORED: &str = "\
-allownativepasswords allowpublickeyretrieval autocommit autoreconnect cacheprepstmts characterencoding \
-charset collation compress compression connectionlimit connectiontimezone connecttimeout connttl encoding \
-interpolateparams loc maxallowedpacket multiplestatements multistatements parsetime prefersocket \
-readtimeout reconnect rewritebatchedstatements servertimezone sockettimeout sqlmode statementcachecapacity \
-statementcachesize stmtcachesize tcpkeepalive tcpnodelay timeout timezone useunicode waittimeout \
-writetimeout zerodatetimebehavior";
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum SslMode {
-    Disabled,
-    Preferred,
-    Required,
-    Verified,
-}
+    allownativepasswords allowpublickeyretrieval autocommit autoreconnect cacheprepstmts characterencoding \
+    charset collation compress compression connectionlimit connectiontimezone connecttimeout connttl encoding \
+    interpolateparams loc maxallowedpacket multiplestatements multistatements parsetime prefersocket \
+    readtimeout reconnect rewritebatchedstatements servertimezone sockettimeout sqlmode statementcachecapacity \
+    statementcachesize stmtcachesize tcpkeepalive tcpnodelay timeout timezone useunicode waittimeout \
+    writetimeout zerodatetimebehavior";
+const NAMES_OF_MODE: &str = "sslmode ssl tls usessl requiressl sslaccept";
+const NAMES_OF_CHECK: &str =
+    "sslverifyservercert sslverifycert sslverifyidentity verifyca verifyidentity";
+/// For Java's driver, `useSSL=true` doesn't mean that the certificate is checked.
+const MODES: [(SslMode, &str); 4] = [
+    (Disable, "disabled disable false 0"),
+    (Prefer, "preferred prefer"),
+    (
+        Require,
+        "required require trust skipverify acceptinvalidcerts {rejectunauthorized:false} usessl=true",
+    ),
+    (
+        VerifyFull,
+        "verifyca verifyidentity verifyfull strict true 1 {rejectunauthorized:true}",
+    ),
+];
 
 pub(super) struct Url {
     /// For messages.
     pub address: String,
     pub options: OptsBuilder,
-    pub is_socket: bool,
-    pub ssl_mode: Option<SslMode>,
-    pub files: PemFiles,
+    pub tls: TlsParameters,
 }
 
 impl Url {
@@ -42,102 +48,77 @@ impl Url {
         if login.contains('/') || query.contains('@') && login.is_empty() && place.contains(':') {
             return Err(MUST_ENCODE.into());
         }
-        if place
-            .split('/')
-            .next()
-            .is_some_and(|host| host.contains(','))
-        {
-            return Err("it must name one host, whose address follows the primary".into());
-        }
         let login = login.replace('?', "%3F").replace('#', "%23");
-        let given = Opts::from_url(&format!("mysql://{login}@{place}"))
-            .map_err(|_| "write mysql://USER:PASSWORD@HOST:PORT/DATABASE")?;
+        let given = Opts::from_url(&format!("mysql://{login}@{place}")).ok();
+        let given = (given.filter(|it| !it.ip_or_hostname().contains(',')))
+            .ok_or("write mysql://USER:PASSWORD@HOST:PORT/DATABASE, with one host")?;
 
         let (mut database, mut socket) = (given.db_name().map(str::to_owned), None);
-        let (mut ssl_mode, mut files) = (None, PemFiles::default());
-        let mut options = OptsBuilder::from_opts(given.clone());
+        let (mut options, mut tls) = (
+            OptsBuilder::from_opts(given.clone()),
+            TlsParameters::default(),
+        );
         for parameter in database_url::parameters(query) {
             let (written, value, _) = parameter?;
-            let name = written.to_ascii_lowercase().replace(['-', '_'], "");
-            let text = Some(value.to_string());
+            let (name, text) = (simplified(&written), Some(value.to_string()));
             match &*name {
-                _ if value.is_empty() => {}
+                _ if value.is_empty() || name.starts_with("pool") || has(IGNORED, &name) => {}
                 "user" => options = options.user(text),
                 "password" => options = options.pass(text),
                 "schema" => database = text,
                 "socket" | "socketpath" | "unixsocket" => socket = text,
-                "sslca" => files.ca = text,
-                "sslcert" => files.certificate = text,
-                "sslkey" => files.key = text,
-                // Of several, the strictest counts.
-                "sslmode" | "ssl" | "tls" | "usessl" | "requiressl" | "sslaccept" => {
-                    ssl_mode = ssl_mode.max(Some(mode_of(&name, &value)?));
+                "sslca" => tls.ca = text,
+                "sslcert" => tls.certificate = text,
+                "sslkey" => tls.key = text,
+                // Of several modes, the strictest counts.
+                _ if has(NAMES_OF_MODE, &name) => {
+                    tls.mode = tls.mode.max(Some(mode(&name, &value)?))
                 }
-                "sslverifyservercert"
-                | "sslverifycert"
-                | "sslverifyidentity"
-                | "verifyca"
-                | "verifyidentity"
-                | "verifyservercertificate" => {
-                    ssl_mode = ssl_mode.max(truth(&written, &value)?.then_some(SslMode::Verified));
+                _ if has(NAMES_OF_CHECK, &name) || name == "verifyservercertificate" => {
+                    tls.mode = tls.mode.max(truth(&written, &value)?.then_some(VerifyFull));
                 }
-                _ if name.starts_with("pool") || IGNORED.split(' ').any(|it| it == name) => {}
                 _ => return Err(format!("the parameter {written} is unknown")),
             }
         }
         // Prisma's `sslcert` is the authority's certificate.
-        if files.ca.is_none() && files.key.is_none() {
-            files.ca = files.certificate.take();
+        if tls.ca.is_none() && tls.key.is_none() {
+            tls.ca = tls.certificate.take();
         }
+        // A Unix socket is never encrypted, and an authority is given to be checked.
+        tls.mode = (socket.as_ref().map(|_| Disable)).or(tls.mode);
+        tls.mode = tls.mode.or(tls.ca.as_ref().map(|_| VerifyFull));
         let database = schema.or(database).filter(|name| !name.is_empty());
         let database = database.ok_or("it names no database; add /DATABASE after the host")?;
-        let (host, port) = (given.ip_or_hostname(), given.tcp_port());
         // The two limits are given to save the round trip that would ask for them.
         let options = (options.db_name(Some(database)).socket(socket.clone()))
             .prefer_socket(false)
-            .tcp_keepalive(Some(Duration::from_secs(IDLE_LIMIT as u64)))
-            .wait_timeout(Some(IDLE_LIMIT))
-            .max_allowed_packet(Some(1 << 30))
-            .connect_attribute("program_name", "lock-runtime");
-        let is_socket = socket.is_some();
-        let address = socket.unwrap_or(format!("{host}:{port}"));
+            .tcp_keepalive(Some(Duration::from_secs(15)))
+            .wait_timeout(Some(15))
+            .max_allowed_packet(Some(1 << 30));
+        let (host, port) = (given.ip_or_hostname(), given.tcp_port());
+        let address = socket.map_or(format!("{host}:{port}"), |it| it.escape_debug().to_string());
         Ok(Self {
-            address: address.escape_debug().to_string(),
+            address,
             options,
-            is_socket,
-            ssl_mode,
-            files,
+            tls,
         })
     }
 }
 
-fn mode_of(name: &str, value: &str) -> Result<SslMode, String> {
-    let value = value.to_ascii_lowercase().replace(['-', '_', ' ', '"'], "");
-    Ok(match &*value {
-        "disabled" | "disable" | "false" | "0" => SslMode::Disabled,
-        "preferred" | "prefer" => SslMode::Preferred,
-        // For Java's driver, this doesn't mean that the certificate is checked.
-        "true" if name == "usessl" => SslMode::Required,
-        "required"
-        | "require"
-        | "trust"
-        | "skipverify"
-        | "acceptinvalidcerts"
-        | "{rejectunauthorized:false}" => SslMode::Required,
-        "verifyca"
-        | "verifyidentity"
-        | "verifyfull"
-        | "strict"
-        | "true"
-        | "1"
-        | "{rejectunauthorized:true}" => SslMode::Verified,
-        _ => {
-            let modes = "DISABLED, PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY";
-            return Err(format!(
-                "the value of {name} is unknown; write ssl-mode={modes}"
-            ));
-        }
-    })
+fn simplified(text: &str) -> String {
+    text.to_ascii_lowercase().replace(['-', '_', ' ', '"'], "")
+}
+
+fn has(words: &str, word: &str) -> bool {
+    words.split(' ').any(|it| it == word)
+}
+
+fn mode(name: &str, value: &str) -> Result<SslMode, String> {
+    let value = simplified(value);
+    let found =
+        (MODES.iter()).find(|it| has(it.1, &value) || has(it.1, &format!("{name}={value}")));
+    let advice = "write ssl-mode=DISABLED, PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY";
+    (found.map(|it| it.0)).ok_or(format!("the value of {name} is unknown; {advice}"))
 }
 
 #[cfg(test)]
@@ -157,7 +138,7 @@ mod tests {
             (options.pass(), options.db_name()),
             (Some("p?w#@"), Some("sh op"))
         );
-        assert_eq!((&*url.address, url.ssl_mode), ("[::1]:3306", None));
+        assert_eq!((&*url.address, url.tls.mode), ("[::1]:3306", None));
 
         let (url, options) = parse("mysql://h/a?user=me@corp&schema=b&unix_socket=/s").unwrap();
         assert_eq!(
@@ -169,30 +150,24 @@ mod tests {
         for (query, mode) in [
             (
                 "charset=utf8mb4&parseTime=True&loc=Local&tls=skip-verify",
-                SslMode::Required,
+                Require,
             ),
             (
                 "useSSL=false&serverTimezone=UTC&allowPublicKeyRetrieval=true",
-                SslMode::Disabled,
+                Disable,
             ),
-            (
-                "verifyServerCertificate=true&useSSL=true",
-                SslMode::Verified,
-            ),
-            (r#"ssl={"rejectUnauthorized":true}"#, SslMode::Verified),
+            ("verifyServerCertificate=true&useSSL=true", VerifyFull),
+            (r#"ssl={"rejectUnauthorized":true}"#, VerifyFull),
             (
                 "connection_limit=5&sslaccept=strict&sslcert=ca.pem",
-                SslMode::Verified,
+                VerifyFull,
             ),
-            ("require_ssl=true", SslMode::Verified),
-            (
-                "ssl-mode=PREFERRED&statement-cache-capacity=0",
-                SslMode::Preferred,
-            ),
+            ("require_ssl=true", VerifyFull),
+            ("ssl-mode=PREFERRED&statement-cache-capacity=0", Prefer),
         ] {
             let (url, _) = parse(&format!("mysql://db/shop?{query}")).expect(query);
-            assert_eq!(url.ssl_mode, Some(mode), "{query}");
-            assert!(url.files.certificate.is_none());
+            assert_eq!(url.tls.mode, Some(mode), "{query}");
+            assert!(url.tls.certificate.is_none());
         }
     }
 

@@ -1,6 +1,6 @@
 //! One open connection, and what all of a manager's connections share.
 
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
@@ -29,11 +29,7 @@ pub(super) struct Database {
     pub exposure_warning: Once,
     /// Whether the table may be created or closed.
     pub may_set_up: bool,
-    /// Whether a dial has found the table. If it is missing later, a migration may bring it back.
-    pub had_table: AtomicBool,
     pub rows_written: AtomicU64,
-    /// Where the next sweep starts. At first that is random, so that managers share the work.
-    pub sweep_cursor: parking_lot::Mutex<Vec<u8>>,
     pub vacuum_is_due: Notify,
 }
 

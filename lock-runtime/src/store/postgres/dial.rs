@@ -67,8 +67,6 @@ impl Dialer {
             table: Table::in_schema(schema)?,
             exposure_warning: Once::new(),
             may_set_up: settings.may_set_up,
-            had_table: Default::default(),
-            sweep_cursor: fastrand::u64(..).to_be_bytes().to_vec().into(),
             rows_written: Default::default(),
             vacuum_is_due: Default::default(),
         };

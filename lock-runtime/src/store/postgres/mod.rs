@@ -44,11 +44,6 @@ pub(super) struct Postgres(Dialer);
 
 impl Postgres {
     pub fn new(settings: Settings) -> Result<Self, String> {
-        if settings.replica_acks > 0 {
-            let why = "replica_acks has no meaning on PostgreSQL, where the server decides which \
-                       standbys a commit waits for; set synchronous_standby_names there";
-            return Err(why.into());
-        }
         Dialer::new(settings).map(Self)
     }
 }

@@ -12,17 +12,13 @@ use super::connection::{Connection, Parameter};
 use super::notices;
 use super::table::{PAGE, Query, marked};
 use crate::store::rows::format::OwnerId;
-use crate::store::rows::{Change, Edit, Finish, FirstHolder, NoticeSupport, Row, Rows, Written};
+use crate::store::rows::{
+    Change, Edit, Finish, FirstHolder, NoticeSupport, Page, Row, Rows, Swept, Written,
+};
 use crate::store::{Key, StoreError};
 
 /// Autovacuum comes once a minute at best, and a busy manager leaves millions of dead rows by then.
 const WRITES_PER_VACUUM: u64 = 50_000;
-
-/// A day of results is millions of rows, so a sweep reads only this many at first, and then at a
-/// time. It goes on while one in `WORTH_SWEEPING` has expired, which bounds both its cost and the share
-/// of expired rows.
-const SWEPT_ROWS: [usize; 2] = [32, 512];
-const WORTH_SWEEPING: usize = 8;
 
 /// The SHA-256 of a key, which fits an index as a long key would not.
 type KeyHash = [u8; 32];
@@ -112,11 +108,7 @@ impl Rows for Connection {
         Ok(hashes.iter().zip(changes).map(outcome).collect())
     }
 
-    async fn scan(
-        &self,
-        prefix: &str,
-        cursor: &[u8],
-    ) -> Result<(Vec<Key>, Option<Vec<u8>>), StoreError> {
+    async fn scan(&self, prefix: &str, cursor: &[u8]) -> Result<Page, StoreError> {
         let rows = self
             .run(Query::Scan, &[&prefix.as_bytes(), &cursor])
             .await?;
@@ -125,21 +117,15 @@ impl Rows for Connection {
         Ok((keys.collect::<Result<_, _>>()?, last_hash.transpose()?))
     }
 
-    async fn sweep(&self, is_first: bool) -> Result<bool, StoreError> {
-        let count = SWEPT_ROWS[usize::from(!is_first)];
-        let from = self.database.sweep_cursor.lock().clone();
-        let rows = self.run(Query::Sweep, &[&from, &(count as i64)]).await?;
-        let Some(row) = rows.first() else {
-            return Ok(false);
+    async fn sweep(&self, cursor: &[u8], rows: usize) -> Result<Swept, StoreError> {
+        let found = self.run(Query::Sweep, &[&cursor, &(rows as i64)]).await?;
+        let Some(row) = found.first() else {
+            return Ok((0, None));
         };
         let swept = self.column::<i64>(row, 0)? as usize;
         self.count_dead_rows(swept);
         // There is no last row if the table had fewer.
-        let Some(last) = self.column(row, 1)? else {
-            return Ok(false);
-        };
-        *self.database.sweep_cursor.lock() = last;
-        Ok(swept * WORTH_SWEEPING >= count)
+        Ok((swept, self.column(row, 1)?))
     }
 
     async fn ping(&self) -> Result<(), StoreError> {

@@ -2,7 +2,6 @@
 //!
 //! It reads only the catalog, which needs no grant, and so can say what is missing.
 
-use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
 use tokio_postgres::error::SqlState;
@@ -166,7 +165,6 @@ impl Database {
                     });
                 });
             }
-            self.had_table.store(true, Ordering::Relaxed);
             return Ok(found.oid);
         };
         Err(StoreError::rejected(refusal))
@@ -211,13 +209,12 @@ impl Database {
                 }
             }
         };
-        let kind = match self.had_table.load(Ordering::Relaxed) {
-            true => ErrorKind::Transient,
-            false => ErrorKind::Rejected,
-        };
         let name = &table.name;
         let missing = format!("the table {name} is missing, and could not be created: {obstacle}");
-        Err(StoreError::new(kind, format_args!("{missing}. {remedy}")))
+        Err(StoreError::new(
+            ErrorKind::NoTable,
+            format_args!("{missing}. {remedy}"),
+        ))
     }
 
     /// A publication that a new table in our schema would join by itself.

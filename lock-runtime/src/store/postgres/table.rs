@@ -45,7 +45,7 @@ pub(super) enum Query {
     /// Finds the keys that a write would have to wait for.
     Blocked,
     Scan,
-    /// Deletes the expired ones among the next rows after a cursor, which wraps around.
+    /// Deletes the expired ones among the next rows after a cursor.
     Sweep,
 }
 
@@ -207,10 +207,7 @@ impl Query {
             // It waits for no row, so it needs no advisory lock to stay out of deadlocks.
             Self::Sweep => format!(
                 "WITH seen AS MATERIALIZED ( \
-                   (SELECT key_hash, expires_at FROM {table} WHERE key_hash > $1 ORDER BY key_hash LIMIT $2) \
-                   UNION ALL \
-                   (SELECT key_hash, expires_at FROM {table} WHERE key_hash <= $1 ORDER BY key_hash LIMIT $2) \
-                   LIMIT $2), \
+                   SELECT key_hash, expires_at FROM {table} WHERE key_hash > $1 ORDER BY key_hash LIMIT $2), \
                  swept AS (DELETE FROM {table} WHERE key_hash = ANY(ARRAY( \
                    SELECT key_hash FROM {table} \
                    WHERE key_hash = ANY(ARRAY(SELECT key_hash FROM seen WHERE expires_at < now())) \

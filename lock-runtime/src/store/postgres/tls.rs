@@ -13,8 +13,9 @@ use tokio_postgres_rustls::MakeRustlsConnect as Connector;
 use super::cancel::Canceller;
 use super::hosts::{Host, Stream};
 use super::pooler::CancelRequest;
-use super::url::{SslMode, Url};
+use super::url::Url;
 use crate::log;
+use crate::store::database_url::SslMode;
 use crate::store::tls::{self, Checks};
 use crate::store::{StoreError, TlsSettings};
 
@@ -37,15 +38,9 @@ pub(super) struct Tls {
 
 impl Tls {
     pub fn new(url: &Url, given: TlsSettings, time: Duration) -> Result<Self, String> {
-        let in_builder = given.ca.is_some() || given.identity.is_some();
-        let trusts_system = url.files.ca.as_deref() == Some("system");
-        let mode = url.ssl_mode.unwrap_or(match in_builder || trusts_system {
-            true => SslMode::VerifyFull,
-            false => SslMode::Prefer,
-        });
-        if in_builder && mode == SslMode::Disable {
-            return Err("certificates are given, but the URL says sslmode=disable".into());
-        }
+        let names = ["sslmode", "sslrootcert", "sslcert", "sslkey"];
+        let (mode, given) = url.tls.merged_with(given, names)?;
+        let trusts_system = url.tls.ca.as_deref() == Some("system");
         if trusts_system && mode != SslMode::VerifyFull {
             return Err("sslrootcert=system needs sslmode=verify-full".into());
         }
@@ -56,7 +51,7 @@ impl Tls {
             SslMode::Require | SslMode::VerifyCa | SslMode::VerifyFull => (WireMode::Require, None),
         };
         Ok(Self {
-            connector: connector(url, mode, given)?,
+            connector: connector(mode, &given)?,
             first_try,
             second_try,
             warning: Once::new(),
@@ -135,10 +130,7 @@ fn may_concern_tls(error: &Error) -> bool {
         || cause.is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::InvalidData)
 }
 
-fn connector(url: &Url, mode: SslMode, mut settings: TlsSettings) -> Result<Connector, String> {
-    if mode != SslMode::Disable {
-        (url.files).read_into(&mut settings, ["sslrootcert", "sslcert", "sslkey"])?;
-    }
+fn connector(mode: SslMode, settings: &TlsSettings) -> Result<Connector, String> {
     // Anyone can get a certificate from a public authority, so the name must be checked then.
     if mode == SslMode::VerifyCa && settings.ca.is_none() {
         return Err("sslmode=verify-ca needs sslrootcert or tls_ca".into());
@@ -148,7 +140,7 @@ fn connector(url: &Url, mode: SslMode, mut settings: TlsSettings) -> Result<Conn
         (_, Some(_)) => Checks::Issuer,
         (_, None) => Checks::Nothing,
     };
-    let mut config = tls::client_config(&settings, tls::verifier(&settings, checks, &[])?)?;
+    let mut config = tls::client_config(settings, tls::verifier(settings, checks, &[])?)?;
     // `sslnegotiation=direct` requires it.
     config.alpn_protocols = vec![b"postgresql".to_vec()];
     Ok(Connector::new(config))

@@ -7,7 +7,7 @@ use tokio_postgres::Config;
 use tokio_postgres::config;
 
 use super::hosts::Host;
-use crate::store::database_url::{self, PemFiles, truth};
+use crate::store::database_url::{self, SslMode, TlsParameters, truth};
 
 /// What a shared `DATABASE_URL` often carries, and means nothing for locks. Parameters that would
 /// make a connection safer are not here, so they are refused.
@@ -34,16 +34,6 @@ const DEFAULT_PORT: u16 = 5432;
 const NEEDS_PRIMARY: &str = "target_session_attrs must be any, read-write or primary: \
                              a lock is a write, which a read-only server refuses";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum SslMode {
-    Disable,
-    Allow,
-    Prefer,
-    Require,
-    VerifyCa,
-    VerifyFull,
-}
-
 #[derive(Default)]
 pub(super) struct Url {
     pub hosts: Vec<Host>,
@@ -52,9 +42,7 @@ pub(super) struct Url {
     pub schema: Option<String>,
     /// Whether a pooler in transaction mode is in the way, where the URL says.
     pub pooled: Option<bool>,
-    pub ssl_mode: Option<SslMode>,
-    /// The values of `sslrootcert`, `sslcert` and `sslkey`.
-    pub files: PemFiles,
+    pub tls: TlsParameters,
 }
 
 /// The lists `host`, `hostaddr` and `port`. A parameter replaces a list, where tokio-postgres would
@@ -88,16 +76,16 @@ impl Url {
     fn take(&mut self, name: &str, value: &str) -> Result<bool, String> {
         let given = (!value.is_empty()).then(|| value.to_owned());
         match name {
-            "sslmode" | "ssl-mode" => self.ssl_mode = Some(ssl_mode(value)?),
+            "sslmode" | "ssl-mode" => self.tls.mode = Some(ssl_mode(value)?),
             // asyncpg's name for it.
             "ssl" if ssl_mode(value).is_ok() => {
-                self.ssl_mode = self.ssl_mode.or(ssl_mode(value).ok())
+                self.tls.mode = self.tls.mode.or(ssl_mode(value).ok())
             }
-            "ssl" if truth(name, value)? => drop(self.ssl_mode.get_or_insert(SslMode::Require)),
-            "ssl" => drop(self.ssl_mode.get_or_insert(SslMode::Disable)),
-            "sslrootcert" | "ssl-root-cert" | "ssl-ca" => self.files.ca = given,
-            "sslcert" | "ssl-cert" => self.files.certificate = given,
-            "sslkey" | "ssl-key" => self.files.key = given,
+            "ssl" if truth(name, value)? => drop(self.tls.mode.get_or_insert(SslMode::Require)),
+            "ssl" => drop(self.tls.mode.get_or_insert(SslMode::Disable)),
+            "sslrootcert" | "ssl-root-cert" | "ssl-ca" => self.tls.ca = given,
+            "sslcert" | "ssl-cert" => self.tls.certificate = given,
+            "sslkey" | "ssl-key" => self.tls.key = given,
             "schema" => self.schema = Some(value.to_owned()),
             "pgbouncer" => self.pooled = Some(truth(name, value)?),
             "gssencmode" if value != "require" => {}
@@ -230,7 +218,7 @@ mod tests {
             .unwrap();
         assert_eq!(url.config.get_password(), Some(&b"p?w"[..]));
         assert_eq!(url.addresses(), ["a:1", "[::1]:5432"]);
-        assert_eq!(url.ssl_mode, Some(SslMode::VerifyCa));
+        assert_eq!(url.tls.mode, Some(SslMode::VerifyCa));
 
         let url = Url::parse("postgres:///shop?host=db&user=me@corp&schema=a%20b").unwrap();
         assert_eq!(url.config.get_user(), Some("me@corp"));
@@ -264,7 +252,7 @@ mod tests {
             "max_idle_connection_lifetime=300&default_query_exec_mode=exec&ssl=prefer",
         ] {
             let url = Url::parse(&format!("postgres://db/shop?{query}")).expect(query);
-            assert!(url.files.ca.is_none() && url.config.get_options().is_none());
+            assert!(url.tls.ca.is_none() && url.config.get_options().is_none());
         }
         for (query, named) in [
             ("currentSchema=x", "currentSchema"),

@@ -109,19 +109,15 @@ pub trait Rows: Send + Sync {
         patience: Duration,
     ) -> Result<Vec<Written>, StoreError>;
 
-    /// Some of the keys that start with `prefix` and may have a live entry, and the cursor for the
-    /// next page if there is one. The first page's `cursor` is empty.
-    async fn scan(
-        &self,
-        prefix: &str,
-        cursor: &[u8],
-    ) -> Result<(Vec<Key>, Option<Vec<u8>>), StoreError>;
+    /// Some of the keys that start with `prefix` and may have a live entry. The first page's
+    /// `cursor` is empty.
+    async fn scan(&self, prefix: &str, cursor: &[u8]) -> Result<Page, StoreError>;
 
-    /// Deletes some rows of format [`FORMAT`](super::format::FORMAT) whose entries have all expired,
-    /// at a cost that doesn't grow with the table. True if it is worth going on.
+    /// Looks at the next `rows` rows after `cursor`, and deletes those of format
+    /// [`FORMAT`](super::format::FORMAT) whose entries have all expired.
     ///
-    /// A manager sweeps every 10 s. The first call of a sweep usually finds nothing.
-    async fn sweep(&self, is_first: bool) -> Result<bool, StoreError>;
+    /// An empty `cursor` is the start of the table. A manager's first is a few random bytes.
+    async fn sweep(&self, cursor: &[u8], rows: usize) -> Result<Swept, StoreError>;
 
     /// A round trip that does nothing.
     async fn ping(&self) -> Result<(), StoreError>;
@@ -142,6 +138,12 @@ pub trait Rows: Send + Sync {
         Ok(Vec::new())
     }
 }
+
+/// Some keys, and the cursor for the next page if there is one.
+pub type Page = (Vec<Key>, Option<Vec<u8>>);
+
+/// How many rows a sweep deleted, and its next cursor unless it has reached the end of the table.
+pub type Swept = (usize, Option<Vec<u8>>);
 
 /// What a connection does with notices. The driver polls unless it hears them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::future::{pending, ready};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -13,7 +14,7 @@ use super::backend::{Backend, DialRequest, Purpose, Rows};
 use super::blocked::BlockedKeys;
 use super::unflushed::Unflushed;
 use crate::store::link::{self, Dial, Dialled, Endpoint, Pulse, Server, ServerId};
-use crate::store::{Hint, Identity, Key, Lane, Notice, Owner, StoreError};
+use crate::store::{ErrorKind, Hint, Identity, Key, Lane, Notice, Owner, StoreError};
 
 pub(super) type Connection = link::Connection<Dialer>;
 
@@ -23,6 +24,7 @@ pub(super) struct Dialer {
     pub notices: UnboundedSender<Notice>,
     pub unflushed: Unflushed,
     pub blocked: BlockedKeys,
+    pub had_table: AtomicBool,
 }
 
 impl Dialer {
@@ -67,7 +69,13 @@ impl Dial for Dialer {
         let dial = dialer.backend.dial(DialRequest { deadline, purpose });
         let opened = timeout_at(deadline, dial).await;
         let opened = opened.unwrap_or_else(|_| Err(endpoint.timed_out()));
-        let opened = opened.map_err(StoreError::unsent)?;
+        let opened = opened.map_err(|fault| match fault.kind() {
+            ErrorKind::NoTable if dialer.had_table.load(Relaxed) => {
+                StoreError::transient(fault).unsent()
+            }
+            _ => fault.unsent(),
+        })?;
+        dialer.had_table.store(true, Relaxed);
         // Any new connection may be the first after a crash, and its writes must not pass for a flush.
         if lane.is_some() {
             dialer.release_again(dialer.unflushed.reconnected());

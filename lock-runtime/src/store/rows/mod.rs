@@ -32,7 +32,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 
-pub use self::backend::{Backend, DialRequest, Opened, Rows};
+pub use self::backend::{Backend, DialRequest, Opened, Page, Rows, Swept};
 pub(crate) use self::backend::{NoticeSupport, Purpose};
 use self::blocked::BlockedKeys;
 pub(crate) use self::change::Finish;
@@ -48,6 +48,11 @@ use crate::log;
 use crate::model::timing::REDIAL;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+/// A day of results is millions of rows, so a sweep reads only this many at first, and then at a
+/// time. It goes on while one in `WORTH_SWEEPING` has expired, which bounds both its cost and the share
+/// of expired rows.
+const SWEPT_ROWS: [usize; 2] = [32, 512];
+const WORTH_SWEEPING: usize = 8;
 
 pub(crate) struct RowStore {
     endpoint: Arc<Endpoint<Dialer>>,
@@ -66,6 +71,7 @@ impl RowStore {
             identity,
             notices,
             unflushed: Default::default(),
+            had_table: Default::default(),
             blocked: BlockedKeys::new(timeout),
         };
         let (endpoint, watchdog) = (Endpoint::new(dialer, timeout), Watchdog::default());
@@ -81,21 +87,33 @@ impl RowStore {
     /// Removes the rows of dead holders and old results. They block no one, so a failure can wait
     /// for the next sweep.
     async fn keep_sweeping(&self) {
-        let sweep = async || {
-            let connection = self.links.cleanup.connection().await?;
-            let mut is_first = true;
-            while connection.call(connection.client.sweep(is_first)).await? {
-                is_first = false;
-            }
-            Ok::<_, StoreError>(())
-        };
+        // It starts anywhere, so that managers share the work.
+        let mut cursor = fastrand::u64(..).to_be_bytes().to_vec();
         loop {
-            if let Err(fault) = sweep().await {
+            if let Err(fault) = self.sweep(&mut cursor).await {
                 log::write(move || {
                     tracing::debug!(error = %fault.in_full(), "expired locks were not swept");
                 });
             }
             tokio::time::sleep(SWEEP_INTERVAL).await;
+        }
+    }
+
+    async fn sweep(&self, cursor: &mut Vec<u8>) -> Result<(), StoreError> {
+        let connection = self.links.cleanup.connection().await?;
+        let mut rows = SWEPT_ROWS[0];
+        loop {
+            let (swept, next) = connection
+                .call(connection.client.sweep(cursor, rows))
+                .await?;
+            let wraps_around = next.is_none() && !cursor.is_empty();
+            let is_worth_it = next.is_some() && swept * WORTH_SWEEPING >= rows;
+            *cursor = next.unwrap_or_default();
+            if is_worth_it {
+                rows = SWEPT_ROWS[1];
+            } else if !wraps_around {
+                return Ok(());
+            }
         }
     }
 }
