@@ -10,6 +10,7 @@ from . import (
     crowd,
     handover,
     loads,
+    mysql,
     pages,
     scale,
     stall,
@@ -33,8 +34,9 @@ MEASUREMENTS: dict[str, Callable[[Stage], None]] = {
     "stall": stall.measure,
     "permits": scale.permits,
     "held": scale.held,
-    "pg-crowd": crowd.on_postgres,
+    "pg-crowd": crowd.on_database,
     "pg-stall": stall.measure,
+    "my-crowd": crowd.on_database,
     "waiters": scale.waiters,
     "compile": compile_time.measure,
 }
@@ -51,6 +53,8 @@ def build_for(options: Options, rows: list[str]) -> dict[str, str]:
     languages = {it.language for row in rows for it in options.line_up(PLANS[row])[0]}
     for language in sorted(languages):
         build(language)
+    if any(PLANS[row].store == "mysql" for row in rows):
+        mysql.programs()
     if "compile" in rows:
         compile_time.prepare()
     return versions.describe(languages)

@@ -13,6 +13,7 @@ COLOURS = {
     UNAWAITED: "#7db4ec",
     "floor": "#d5d9de",
     "pg-floor": "#d5d9de",
+    "my-floor": "#d5d9de",
 }
 PEER_COLOUR, INK, FAINT_INK = "#98a1ab", "#1f2328", "#59636e"
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from .drivers import PATIENCE_S, BenchError, Driver
 from .plan import (
     CONTENDERS,
+    CROWDS_ON_MYSQL,
     CROWDS_ON_POSTGRES,
     LARGEST_CROWD,
     OURS,
@@ -30,6 +31,8 @@ COLLAPSED_AFTER_S = 10
 CIRCLING_S = 1.5
 # Waiters that are far back slow down after their second request.
 SLOWING_DOWN_S = 1
+# Between arrivals whose order is checked. A request must reach the server before the next is sent.
+ARRIVAL_GAP_MS = 20
 
 
 @dataclass(frozen=True, order=True)
@@ -59,6 +62,19 @@ class Crowd:
             driver.send("rush", key, round(seconds * 1000), *[body_ms] * bool(body_ms))
         for driver in self.drivers:
             driver.expect("rushing")
+
+    def line_up(self, key: str) -> None:
+        """Each member takes the key once, and they ask one after another."""
+        [driver] = self.drivers
+        driver.send("line-up", key, ARRIVAL_GAP_MS)
+        driver.expect("lined-up", PATIENCE_S + self.size * ARRIVAL_GAP_MS / 1000)
+
+    def overtakers(self) -> int:
+        """How many of those who lined up entered before a member who had asked earlier."""
+        [driver] = self.drivers
+        driver.send("order")
+        places = driver.expect("order")
+        return sum(place > min(places[turn:]) for turn, place in enumerate(places))
 
     def entries(self) -> tuple[list[Entry], int]:
         """The bodies in order of time, and how many members failed or are still waiting."""
@@ -194,22 +210,38 @@ def largest(stage: Stage) -> None:
     stage.repeat(lambda it: large_crowd(stage, it, LARGEST_CROWD, False))
 
 
-def on_postgres(stage: Stage) -> None:
+def database_crowd(
+    stage: Stage, contender: Contender, size: int, in_turn: bool
+) -> Sample:
+    """Only a crowd that arrives in turn has an order to check."""
+    with ExitStack() as cleanup:
+        database = stage.new_database(cleanup)
+        key = hold_new_key(stage, contender, database.url)
+        crowd = gather(stage, contender, database.url, [size], cleanup)
+        if in_turn:
+            crowd.line_up(key)
+        else:
+            crowd.rush(key)
+            time.sleep(size / 100)
+        time.sleep(SLOWING_DOWN_S)
+        before, began = database.log_bytes(), time.monotonic()
+        time.sleep(WAITING_S)
+        written = database.log_bytes() - before
+        sample = {f"log_{size}": written / 1000 / (time.monotonic() - began)}
+        _, sample[f"all_in_{size}"] = release(stage, contender, crowd)
+        if in_turn:
+            sample[f"overtakers_{size}"] = crowd.overtakers()
+        stage.driver(contender).close()
+        return sample
+
+
+def on_database(stage: Stage) -> None:
+    on_mysql = stage.plan.store == "mysql"
+
     def one_round(contender: Contender) -> Sample:
-        sample = {}
-        for size in CROWDS_ON_POSTGRES:
-            with ExitStack() as cleanup:
-                postgres = stage.new_postgres(cleanup)
-                key = hold_new_key(stage, contender, postgres.url)
-                crowd = gather(stage, contender, postgres.url, [size], cleanup)
-                crowd.rush(key)
-                time.sleep(SLOWING_DOWN_S + size / 100)
-                before, began = postgres.log_bytes(), time.monotonic()
-                time.sleep(WAITING_S)
-                written = postgres.log_bytes() - before
-                sample[f"log_{size}"] = written / 1000 / (time.monotonic() - began)
-                _, sample[f"all_in_{size}"] = release(stage, contender, crowd)
-                stage.driver(contender).close()
+        sample: Sample = {}
+        for size in CROWDS_ON_MYSQL if on_mysql else CROWDS_ON_POSTGRES:
+            sample |= database_crowd(stage, contender, size, in_turn=on_mysql)
         return sample
 
     stage.repeat(one_round)

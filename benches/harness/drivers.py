@@ -38,7 +38,7 @@ def output_of(*command: str, cwd: Path = ROOT) -> str:
 def build(language: Language) -> list[str]:
     """Returns the command that starts the driver."""
     if language == "rust":
-        features = "--features=lock-runtime/postgres,await-release"
+        features = "--features=lock-runtime/mysql,lock-runtime/postgres,await-release"
         output_of("cargo", "build", "--release", "--package", "lock-bench", features)
         return [str(TARGET / "release" / "lock-bench")]
     if language == "go":

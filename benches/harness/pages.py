@@ -22,6 +22,8 @@ README_ROWS = [
     "spread-body-delay",
     "pg-distinct",
     "pg-hot",
+    "my-distinct",
+    "my-hot",
 ]
 
 
@@ -59,7 +61,7 @@ def readme(results: Results) -> list[str]:
     introduction = (
         f"Medians of interleaved rounds on {results.facts['Machine'].split(' of ')[0]}, "
         "against the fastest setting of rslock, Redisson,\n"
-        "redsync and rueidislock, or against PostgreSQL's advisory locks.\n"
+        "redsync and rueidislock, or against PostgreSQL's advisory locks and MySQL's `GET_LOCK`.\n"
         "[Benchmarks](docs/benchmarks.md) has every row and the method."
     )
     return [

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Language = Literal["rust", "java", "go"]
-Store = Literal["redis", "postgres"]
+Store = Literal["redis", "postgres", "mysql"]
 
 OURS = "ours"
 BASELINE = "baseline"
@@ -17,7 +17,7 @@ class Contender:
     name: str
     label: str
     language: Language
-    # None for lock-runtime, which runs on both.
+    # None for lock-runtime, which runs on all.
     store: Store | None = "redis"
     # How a waiter learns of a release. A floor is no lock, so it has no waiters.
     kind: Literal["polls", "notified", "floor"] = "polls"
@@ -62,6 +62,11 @@ CONTENDERS = {
             "postgres",
             "notified",
             fair=True,
+        ),
+        Contender("my-floor", "bare INSERT + DELETE", "rust", "mysql", "floor"),
+        Contender("get-lock", "GET_LOCK", "rust", "mysql", "notified"),
+        Contender(
+            "get-lock-single", "GET_LOCK, 1 connection", "rust", "mysql", "notified"
         ),
     ]
 }
@@ -115,7 +120,7 @@ class Plan:
 def under(
     load: Load, rivals: str, others: str = "", store: Store = "redis", rounds: int = 3
 ) -> Plan:
-    title = load.title if store == "redis" else f"PostgreSQL: {load.title}"
+    title = {"postgres": "PostgreSQL: ", "mysql": "MySQL: "}.get(store, "") + load.title
     return Plan(
         title, tuple(rivals.split()), tuple(others.split()), store, load, rounds
     )
@@ -124,6 +129,7 @@ def under(
 ZIPF_KEYS = 1000
 SMALL_CROWD, LARGEST_CROWD = 10, 5000
 CROWDS_ON_POSTGRES = (100, 200)
+CROWDS_ON_MYSQL = (25, 250)
 BUSY_SHARE, STALL_S, RECOVERY_S = 0.8, 5, 10
 STALL = f"that is {BUSY_SHARE:.0%} busy stalls for {STALL_S} s"
 PERMITS = 5000
@@ -187,6 +193,10 @@ PLANS = {
         "PostgreSQL: a crowd waits for one key", store="postgres", rounds=1
     ),
     "pg-stall": Plan(f"PostgreSQL: a server {STALL}", store="postgres", rounds=1),
+    "my-single": under(Load(1, 1, "distinct"), "my-floor", "get-lock", "mysql"),
+    "my-distinct": under(Load(1, 256, "distinct"), "get-lock", "", "mysql"),
+    "my-hot": under(Load(4, 16), "get-lock-single", "get-lock", "mysql"),
+    "my-crowd": Plan("MySQL: a crowd waits for one key", store="mysql", rounds=1),
     "waiters": Plan("Tasks waiting on one key, half cancelled"),
     "compile": Plan("Compile time of 200 functions", rounds=1),
 }

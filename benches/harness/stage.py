@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from functools import cached_property
 
 from .drivers import BenchError, Driver, build
+from .mysql import MySql
 from .plan import Contender, Plan
 from .postgres import Postgres
 from .results import Row, Sample
@@ -35,16 +36,17 @@ class Stage:
         self.session.facts["Server"] = redis.version()
         return redis
 
-    def new_postgres(self, cleanup: ExitStack) -> Postgres:
-        postgres = Postgres()
-        cleanup.callback(postgres.stop)
-        self.session.facts["PostgreSQL"] = postgres.version()
-        return postgres
+    def new_database(self, cleanup: ExitStack) -> Postgres | MySql:
+        on_mysql = self.plan.store == "mysql"
+        database = MySql() if on_mysql else Postgres()
+        cleanup.callback(database.stop)
+        self.session.facts["MySQL" if on_mysql else "PostgreSQL"] = database.version()
+        return database
 
     @cached_property
     def url(self) -> str:
-        if self.plan.store == "postgres":
-            return self.new_postgres(self.cleanup).url
+        if self.plan.store != "redis":
+            return self.new_database(self.cleanup).url
         if self.plan.load and self.plan.load.delayed:
             return self._start_delay()
         return self.redis.url

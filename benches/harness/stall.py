@@ -37,7 +37,7 @@ def busy_share(proxy: Driver, cost_us: float, seconds: float) -> float:
 def one_round(stage: Stage, contender: Contender) -> Sample:
     with ExitStack() as cleanup:
         on_redis = stage.plan.store == "redis"
-        server = stage.new_redis(cleanup) if on_redis else stage.new_postgres(cleanup)
+        server = stage.new_redis(cleanup) if on_redis else stage.new_database(cleanup)
         proxy = Driver(build("rust"))
         cleanup.callback(proxy.stop)
         proxy.send("slow", server.port)

@@ -2,6 +2,7 @@
 
 from .plan import (
     CONTENDERS,
+    CROWDS_ON_MYSQL,
     CROWDS_ON_POSTGRES,
     HELD_LOCKS,
     PLANS,
@@ -10,6 +11,20 @@ from .plan import (
 )
 from .results import Row, number, with_range
 from .targets import Verdict, judge
+
+
+def crowd_columns(log: str, sizes: tuple[int, ...]) -> dict[str, str]:
+    headings = {
+        "overtakers": "Out of turn, of {}",
+        "log": log + " while {} wait, kB/s",
+        "all_in": "{} enter in, s",
+    }
+    return {
+        f"{figure}_{size}": heading.format(size)
+        for figure, heading in headings.items()
+        for size in sizes
+    }
+
 
 # Each figure's heading, for the loads and for each other row.
 LOAD_COLUMNS = {
@@ -53,15 +68,9 @@ COLUMNS = {
         }.items()
         for count in HELD_LOCKS
     },
-    "pg-crowd": {
-        f"{figure}_{size}": heading.format(size)
-        for figure, heading in {
-            "log": "Log while {} wait, kB/s",
-            "all_in": "{} enter in, s",
-        }.items()
-        for size in CROWDS_ON_POSTGRES
-    },
+    "pg-crowd": crowd_columns("Log", CROWDS_ON_POSTGRES),
     "pg-stall": STALL_COLUMNS,
+    "my-crowd": crowd_columns("Binary log", CROWDS_ON_MYSQL),
     "waiters": {str(count): f"µs for each of {count:,}" for count in WAITING_TASKS},
     "compile": {
         "ours": "`#[distributed_lock]`, s",

@@ -9,6 +9,7 @@ from typing import Literal
 from .plan import (
     BASELINE,
     CONTENDERS,
+    CROWDS_ON_MYSQL,
     CROWDS_ON_POSTGRES,
     FAIR,
     HELD_LOCKS,
@@ -38,6 +39,8 @@ OVER_BEST_PEER = {
     "spread-body-delay": 1.05,
     "pg-distinct": 2.2,
     "pg-hot": 10,
+    "my-distinct": 1,
+    "my-hot": 10,
 }
 UNAWAITED_OVER_BEST_PEER = {"single": 1.0, "single-delay": 1.7}
 OVER_NAMED: dict[str, tuple[str, float | None]] = {
@@ -45,6 +48,7 @@ OVER_NAMED: dict[str, tuple[str, float | None]] = {
     "distinct": ("floor", None),
     "spread": (FAIR, 3),
     "pg-single": ("pg-floor", 1.0),
+    "my-single": ("my-floor", 0.6),
 }
 MOST_BYTES_FOR_A_LOCK = 1740
 
@@ -58,6 +62,7 @@ HEADLINES = {
     "held": ("memory", f"bytes_{HELD_LOCKS[-1]}"),
     "pg-crowd": ("log", f"log_{CROWDS_ON_POSTGRES[0]}"),
     "pg-stall": ("time until the first body", "first_s"),
+    "my-crowd": ("binary log", f"log_{CROWDS_ON_MYSQL[0]}"),
     "waiters": ("time", str(WAITING_TASKS[-1])),
 }
 
@@ -160,6 +165,11 @@ def judge_crowd_on_postgres(row: Row) -> Iterator[Verdict]:
     yield Verdict(f"until all of {many} have entered", all_in, "≤", 10, unit=" s")
 
 
+def judge_crowd_on_mysql(row: Row) -> Iterator[Verdict]:
+    few = CROWDS_ON_MYSQL[0]
+    yield never(f"served out of turn, of {few}", row, f"overtakers_{few}")
+
+
 def judge_held(row: Row) -> Iterator[Verdict]:
     few, many = HELD_LOCKS
     samples = row.samples[OURS]
@@ -196,6 +206,7 @@ JUDGES: dict[str, Callable[[Row], Iterator[Verdict]]] = {
     "held": judge_held,
     "pg-crowd": judge_crowd_on_postgres,
     "pg-stall": judge_stall,
+    "my-crowd": judge_crowd_on_mysql,
     "waiters": judge_waiters,
     "compile": judge_compile,
 }

@@ -27,7 +27,8 @@ def describe(languages: set[Language]) -> dict[str, str]:
 
     cpu = find(r"model name\s*: (.+)", Path("/proc/cpuinfo"))
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-    crates = map(crate, ["lock-runtime", "rslock", "redis", "tokio", "tokio-postgres"])
+    names = "lock-runtime rslock redis tokio tokio-postgres mysql_async"
+    crates = map(crate, names.split())
     facts = {
         "Machine": f"{os.cpu_count()} cores of {cpu}, {memory:.0f} GiB, {platform.system()}",
         "Rust": f"rustc {output_of('rustc', '--version').split()[1]}, {', '.join(crates)}",

@@ -9,7 +9,9 @@ use redis::IntoConnectionInfo;
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 
-use crate::postgres::{AdvisoryPool, BareTable};
+use crate::mysql::{self, bare_table, named_locks};
+use crate::pool::Pool;
+use crate::postgres::{Advisory, BareTable, advisory_locks};
 
 const LEASE: Duration = Duration::from_secs(30);
 
@@ -22,8 +24,9 @@ pub enum Client {
     Unawaited(LockManager),
     Rslock(rslock::LockManager),
     Floor(MultiplexedConnection),
-    Advisory(Arc<AdvisoryPool>),
+    Advisory(Arc<Pool<Advisory>>),
     BareTable(Arc<BareTable>),
+    MySql(Arc<Pool<mysql::Connection>>),
 }
 
 #[distributed_lock(key = "<key>", lease = "30s", wait = "1m", manager = locks)]
@@ -76,9 +79,12 @@ impl Client {
             "rslock" => rslock(None)?,
             "rslock-5ms" => rslock(Some(5))?,
             "rslock-1ms" => rslock(Some(1))?,
-            "advisory" => Self::Advisory(Arc::new(AdvisoryPool::connect(url, 10).await?)),
-            "advisory-single" => Self::Advisory(Arc::new(AdvisoryPool::connect(url, 1).await?)),
+            "advisory" => Self::Advisory(Arc::new(advisory_locks(url, 10).await?)),
+            "advisory-single" => Self::Advisory(Arc::new(advisory_locks(url, 1).await?)),
             "pg-floor" => Self::BareTable(Arc::new(BareTable::connect(url).await?)),
+            "get-lock" => Self::MySql(Arc::new(named_locks(url, 10).await?)),
+            "get-lock-single" => Self::MySql(Arc::new(named_locks(url, 1).await?)),
+            "my-floor" => Self::MySql(Arc::new(bare_table(url).await?)),
             _ => bail!("unknown setting {setting}"),
         })
     }
@@ -113,6 +119,7 @@ impl Client {
             }
             Self::Advisory(pool) => pool.locked(key, body).await,
             Self::BareTable(table) => table.locked(key, body).await,
+            Self::MySql(pool) => pool.locked(key, body).await,
         }
     }
 }

@@ -24,12 +24,16 @@ struct Rush {
     key: String,
     end: Instant,
     body: Duration,
+    /// The time between one member's first request and the next member's, or zero for all at once.
+    gap: Duration,
+    /// How many members have arrived, if there is a gap.
+    arrived: Mutex<u32>,
     /// Gets a permit from each member that is about to ask.
     asking: Semaphore,
     /// Gets a permit from each member that has finished with no error.
     finished: Semaphore,
-    /// When each body began and ended.
-    entries: Mutex<Vec<[u128; 2]>>,
+    /// When each body began and ended, and its member's place in the order of arrival.
+    entries: Mutex<Vec<([u128; 2], u32)>>,
     first_error: Once,
 }
 
@@ -58,11 +62,19 @@ impl Crowd {
     }
 
     /// Returns once every member is asking.
-    pub async fn rush(&self, key: &str, time: Duration, body: Duration) -> Result<()> {
+    pub async fn rush(
+        &self,
+        key: &str,
+        time: Duration,
+        body: Duration,
+        gap: Duration,
+    ) -> Result<()> {
         let rush = Arc::new(Rush {
             key: key.to_owned(),
             end: Instant::now() + time,
             body,
+            gap,
+            arrived: Mutex::default(),
             asking: Semaphore::new(0),
             finished: Semaphore::new(0),
             entries: Mutex::default(),
@@ -75,14 +87,26 @@ impl Crowd {
 
     /// Waits for the latest rush to end, and reports its bodies.
     pub async fn entries(&self, patience: Duration) -> Result<String> {
-        let rush = self.rush.borrow().clone().context("there was no rush")?;
+        let rush = self.latest_rush()?;
         drop(tokio::time::timeout(patience, rush.finished.acquire_many(self.size)).await);
         let unfinished = self.size as usize - rush.finished.available_permits();
         let mut reply = format!("entered {unfinished}");
-        for [began, ended] in rush.entries.lock().await.iter() {
+        for ([began, ended], _) in rush.entries.lock().await.iter() {
             write!(reply, " {began} {ended}")?;
         }
         Ok(reply)
+    }
+
+    /// Reports the members' places in the order of arrival, in the order of their bodies.
+    pub async fn order(&self) -> Result<String> {
+        let mut entries = self.latest_rush()?.entries.lock().await.clone();
+        entries.sort_unstable();
+        let places = entries.iter().map(|(_, place)| format!(" {place}"));
+        Ok(format!("order{}", places.collect::<String>()))
+    }
+
+    fn latest_rush(&self) -> Result<Arc<Rush>> {
+        self.rush.borrow().clone().context("there was no rush")
     }
 }
 
@@ -110,7 +134,20 @@ async fn follow(mut client: Client, mut rushes: watch::Receiver<Option<Arc<Rush>
 }
 
 impl Rush {
+    /// Waits for the member's turn to ask, and returns its place.
+    async fn arrive(&self) -> u32 {
+        if self.gap.is_zero() {
+            return 0;
+        }
+        // Each gap starts when the last one ends, so a late timer can't bring two members together.
+        let mut arrived = self.arrived.lock().await;
+        tokio::time::sleep(self.gap).await;
+        *arrived += 1;
+        *arrived
+    }
+
     async fn join(&self, client: &mut Client) -> Result<()> {
+        let place = self.arrive().await;
         self.asking.add_permits(1);
         loop {
             let body = async {
@@ -121,7 +158,7 @@ impl Rush {
                 [began, epoch_micros()]
             };
             let entry = client.locked(&self.key, body).await?;
-            self.entries.lock().await.push(entry);
+            self.entries.lock().await.push((entry, place));
             if Instant::now() >= self.end {
                 return Ok(());
             }

@@ -3,6 +3,8 @@
 mod client;
 mod crowd;
 mod delay;
+mod mysql;
+mod pool;
 mod postgres;
 mod run;
 mod scale;
@@ -84,9 +86,16 @@ impl Driver {
             }
             ["rush", key, time, ref body @ ..] => {
                 let body = millis(body.first().unwrap_or(&"0"))?;
-                self.crowd()?.rush(key, millis(time)?, body).await?;
+                let (time, gap) = (millis(time)?, Duration::ZERO);
+                self.crowd()?.rush(key, time, body, gap).await?;
                 "rushing".to_owned()
             }
+            ["line-up", key, gap] => {
+                let (none, gap) = (Duration::ZERO, millis(gap)?);
+                self.crowd()?.rush(key, none, none, gap).await?;
+                "lined-up".to_owned()
+            }
+            ["order"] => self.crowd()?.order().await?,
             ["entries", patience] => self.crowd()?.entries(millis(patience)?).await?,
             ["take", setting, key, count] => {
                 let locks = self.group(setting)?[0].manager()?;

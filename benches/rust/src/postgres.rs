@@ -2,9 +2,10 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use anyhow::{Context, Result, ensure};
-use tokio::sync::{Mutex, Semaphore};
+use anyhow::{Result, ensure};
 use tokio_postgres::{Client, NoTls, Statement};
+
+use crate::pool::{Locking, Pool};
 
 /// A connection, with its statements that take and free a lock.
 struct Connection {
@@ -26,38 +27,31 @@ impl Connection {
     }
 }
 
-/// Advisory locks. Each holder and each waiter occupies a connection.
-pub struct AdvisoryPool {
-    idle: Mutex<Vec<Connection>>,
-    vacancies: Semaphore,
+pub struct Advisory(Connection);
+
+pub async fn advisory_locks(url: &str, size: usize) -> Result<Pool<Advisory>> {
+    const LOCK: &str = "SELECT pg_advisory_lock($1)";
+    const UNLOCK: &str = "SELECT pg_advisory_unlock($1)";
+    let open = || async { Connection::open(url, "", LOCK, UNLOCK).await.map(Advisory) };
+    Pool::fill(size, open).await
 }
 
-impl AdvisoryPool {
-    pub async fn connect(url: &str, size: usize) -> Result<Self> {
-        const LOCK: &str = "SELECT pg_advisory_lock($1)";
-        const UNLOCK: &str = "SELECT pg_advisory_unlock($1)";
-        let mut idle = Vec::new();
-        for _ in 0..size {
-            idle.push(Connection::open(url, "", LOCK, UNLOCK).await?);
-        }
-        Ok(Self {
-            idle: Mutex::new(idle),
-            vacancies: Semaphore::new(size),
-        })
-    }
-
-    pub async fn locked<T>(&self, key: &str, body: impl Future<Output = T>) -> Result<T> {
+impl Advisory {
+    async fn call(&self, statement: &Statement, key: &str) -> Result<()> {
         // Unlike `RandomState`, this gives the same number in every process.
         let number = BuildHasherDefault::<DefaultHasher>::default().hash_one(key) as i64;
-        let _vacancy = self.vacancies.acquire().await?;
-        let connection = self.idle.lock().await.pop();
-        let connection = connection.context("a connection has failed")?;
-        let client = &connection.client;
-        client.execute(&connection.lock, &[&number]).await?;
-        let output = body.await;
-        client.execute(&connection.unlock, &[&number]).await?;
-        self.idle.lock().await.push(connection);
-        Ok(output)
+        self.0.client.execute(statement, &[&number]).await?;
+        Ok(())
+    }
+}
+
+impl Locking for Advisory {
+    async fn lock(&mut self, key: &str) -> Result<()> {
+        self.call(&self.0.lock, key).await
+    }
+
+    async fn unlock(&mut self, key: &str) -> Result<()> {
+        self.call(&self.0.unlock, key).await
     }
 }
 
