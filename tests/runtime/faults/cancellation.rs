@@ -4,7 +4,7 @@ use lock_runtime::{Mode, OnCancel};
 use lock_testkit::eventually;
 use tokio::time::sleep;
 
-use super::{KEY, drop_at};
+use super::{KEY, has_won, drop_at};
 use crate::servers::{Server, on_every_store};
 use crate::support::*;
 
@@ -49,7 +49,7 @@ async fn an_acquire_that_runs_after_its_own_release_is_released_again<S: Server>
     }
     eventually("the release has run", async || server.requests() > requests).await;
     acquire.run().await;
-    assert_eq!(server.keys(), [KEY]);
+    has_won(&server).await;
     acquire.answer().await;
     emptied(&server).await;
 }

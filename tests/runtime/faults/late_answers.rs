@@ -78,7 +78,7 @@ async fn a_shutdown_frees_what_the_first_copy_of_an_acquire_wins_after_the_relea
     let early = timeout(ms(200), &mut shutdown).await;
     assert!(early.is_err(), "it did not wait for the first copy");
     first.run().await;
-    assert_eq!(stage.server.keys(), [KEY]);
+    super::has_won(&stage.server).await;
     first.answer().await;
     shutdown.await;
     emptied(&stage.server).await;
@@ -92,7 +92,7 @@ async fn an_acquire_that_arrives_long_after_its_timeout_and_its_release_is_freed
     let (outcome, ()) = tokio::join!(call.run(async |_| ()), sleep(ms(3500)));
     outcome.unwrap();
     first.run().await;
-    assert_eq!(stage.server.keys(), [KEY]);
+    super::has_won(&stage.server).await;
     emptied(&stage.server).await;
 }
 

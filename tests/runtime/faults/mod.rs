@@ -27,6 +27,11 @@ use crate::servers::Server;
 /// For a test that looks for its key in a request, where "k" would match by chance.
 const KEY: &str = "the-key";
 
+/// MySQL begins its answer before it commits, so the key may show only after that.
+async fn has_won(server: &impl Server) {
+    lock_testkit::eventually("it has won", async || server.keys() == [KEY]).await;
+}
+
 /// A server that managers can tell from one that [`Server::start`] gives.
 fn another_server<S: Server>() -> S {
     let mut server = S::start();

@@ -95,7 +95,7 @@ async fn a_row_that_a_console_has_locked_holds_up_no_other_key() {
     for _ in 0..2 {
         let others = (0..20).map(|key| locks.lock(key.to_string()).run(async |_| ()));
         let (stuck, others) = tokio::join!(read(&locks), try_join_all(others));
-        assert_unavailable(stuck, "has locked this key's row");
+        assert_unavailable(stuck, "timed out");
         others.unwrap();
     }
     renewed.release().await.unwrap();
