@@ -1,76 +1,34 @@
-//! One suite of behaviour, run on every store and topology.
+//! The stores and topologies on which `lock-conformance` runs.
 //!
-//! Each case is a test of its own on each store, named `conformance::STORE::TOPIC::CASE`.
-//!
-//! - A new case goes into the `cases!` list of its topic's file.
-//! - A new topic gets a `mod` line here, and a place in the list of `suite!`.
-//! - A new store is one `store!` below. If its name contains `postgres`, scripts/test-versions
-//!   leaves it out, since no version of Redis bears on it.
+//! Each case is a test of its own on each store, named `conformance::STORE::TOPIC::CASE`. If a
+//! store's name contains `postgres`, scripts/test-versions leaves it out, since no version of Redis
+//! bears on it.
 
-mod harness;
-
-mod blocking;
-mod cancelling;
-mod exclusion;
-mod leading;
-mod lifetime;
-mod lingering;
-mod modes;
-mod non_reentrant;
-mod once;
-mod operating;
-mod reentry;
-mod several_keys;
-mod vouchers;
-mod watching;
-
+use lock_conformance::{Store, suite_without_rows};
 use lock_runtime::LockManager;
 use lock_testkit::{Cluster, Gateway, Quirk, Redis, Sentinel};
 
-use harness::{Managers, Store, cases, store, topics};
+suite_without_rows!(memory, Store::in_memory());
 
-macro_rules! suite {
-    () => {
-        topics![
-            blocking,
-            cancelling,
-            exclusion,
-            leading,
-            lifetime,
-            lingering,
-            modes,
-            non_reentrant,
-            once,
-            operating,
-            reentry,
-            several_keys,
-            vouchers,
-            watching,
-        ];
-    };
-}
-
-store!(memory, Store::Memory);
-
-store!(single_server, {
+suite_without_rows!(single_server, {
     let redis = Redis::start();
     Store::on(LockManager::builder(redis.url()), redis, Redis::keys)
 });
 
-store!(replica_acks, {
+suite_without_rows!(replica_acks, {
     let redis = Redis::start();
     let replica = redis.start_replica();
     let builder = LockManager::builder(redis.url()).replica_acks(1);
     Store::on(builder, (redis, replica), |(redis, _)| redis.keys())
 });
 
-store!(sentinel, {
+suite_without_rows!(sentinel, {
     let sentinel = Sentinel::start();
     let builder = LockManager::builder(sentinel.url());
     Store::on(builder, sentinel, |sentinel| sentinel.primary().keys())
 });
 
-store!(cluster, {
+suite_without_rows!(cluster, {
     let cluster = Cluster::start(0);
     Store::on(LockManager::builder(cluster.url()), cluster, Cluster::keys)
 });
@@ -80,27 +38,27 @@ fn gateway(quirk: Quirk) -> Store {
     Store::on(LockManager::builder(gateway.url()), gateway, Gateway::keys)
 }
 
-store!(stand_in_first_key_proxy, gateway(Quirk::RoutesByFirstKey));
+suite_without_rows!(stand_in_first_key_proxy, gateway(Quirk::RoutesByFirstKey));
 
-store!(
+suite_without_rows!(
     stand_in_no_keyless_scripts,
     gateway(Quirk::RefusesKeylessScripts)
 );
 
-store!(stand_in_hidden_shards, {
+suite_without_rows!(stand_in_hidden_shards, {
     let redis = Redis::start_hiding_shards();
     Store::on(LockManager::builder(redis.url()), redis, Redis::keys)
 });
 
 #[cfg(feature = "postgres")]
-store!(postgres, {
+lock_conformance::suite!(postgres, {
     let postgres = lock_testkit::Postgres::start_with(&["max_connections = 400"]);
     let builder = LockManager::builder(postgres.url());
     Store::on(builder, postgres, lock_testkit::Postgres::keys)
 });
 
 #[cfg(feature = "postgres")]
-store!(postgres_pgbouncer, {
+lock_conformance::suite!(postgres_pgbouncer, {
     let postgres = lock_testkit::Postgres::start();
     let pooler = lock_testkit::PgBouncer::before(&postgres);
     let builder = LockManager::builder(pooler.url());

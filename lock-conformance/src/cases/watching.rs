@@ -3,10 +3,11 @@
 use futures_util::{Stream, StreamExt};
 use lock_runtime::{Holder, LockError, LockInfo};
 
-use super::Managers;
+use crate::harness::Managers;
 use crate::support::*;
 
-super::cases![
+cases![
+    watching:
     a_watcher_sees_each_state_that_lasts,
     a_watch_ends_at_shutdown_or_with_a_bad_key,
 ];

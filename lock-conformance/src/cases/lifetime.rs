@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use lock_runtime::{LossReason, OnLost};
 use tokio::sync::oneshot;
 
-use super::Managers;
+use crate::harness::Managers;
 use crate::support::*;
 
-super::cases![
+cases![
+    lifetime:
     a_body_three_times_its_lease_keeps_the_lock,
     a_return_and_an_error_have_released_when_they_arrive,
     a_panic_releases,

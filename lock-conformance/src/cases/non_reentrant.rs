@@ -4,10 +4,11 @@ use std::sync::mpsc;
 
 use lock_runtime::{Lock, LockError, Mode};
 
-use super::Managers;
+use crate::harness::Managers;
 use crate::support::*;
 
-super::cases![
+cases![
+    non_reentrant:
     neither_side_of_a_nested_call_waits,
     no_other_key_of_the_nested_call_is_waited_for,
     other_keys_and_other_callers_are_as_ever,

@@ -6,10 +6,11 @@ use futures_util::future::join_all;
 use lock_runtime::{Lock, LockManager, Mode};
 use tokio::time::sleep;
 
-use super::Managers;
+use crate::harness::Managers;
 use crate::support::*;
 
-super::cases![
+cases![
+    modes:
     readers_share_and_a_writer_is_alone,
     a_waiting_writer_bars_later_readers,
     overlapping_readers_do_not_starve_a_writer,

@@ -11,10 +11,11 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use super::Managers;
+use crate::harness::Managers;
 use crate::support::*;
 
-super::cases![
+cases![
+    leading:
     a_shutdown_hands_over_to_the_next_candidate,
     a_leader_stands_again_after_a_loss,
     a_shutdown_ends_a_candidate_and_a_leader_that_will_not_stop,

@@ -5,10 +5,11 @@ use std::future::pending;
 use lock_runtime::{LockError, LossReason, Mode};
 use tokio::sync::oneshot;
 
-use super::Managers;
+use crate::harness::Managers;
 use crate::support::*;
 
-super::cases![
+cases![
+    operating:
     inspect_shows_holders_waiters_and_the_time_left,
     a_listing_takes_its_prefix_as_text,
     force_release_reaches_the_holder_and_lets_in_the_waiter,

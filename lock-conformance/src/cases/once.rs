@@ -11,10 +11,11 @@ use lock_runtime::{Lock, LockError, LossReason, Mode, OnCancel, OnLost};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-use super::Managers;
+use crate::harness::Managers;
 use crate::support::*;
 
-super::cases![
+cases![
+    once:
     six_hundred_callers_cause_one_load,
     a_value_comes_back_exactly,
     after_an_error_or_a_panic_the_next_in_line_runs,

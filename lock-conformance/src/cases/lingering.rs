@@ -9,11 +9,12 @@ use lock_runtime::{Lock, LockError, LockManager, LossReason, Mode, OnCancel};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-use super::Managers;
 use super::cancelling::{drop_once_started, never_ends};
+use crate::harness::Managers;
 use crate::support::*;
 
-super::cases![
+cases![
+    lingering:
     a_write_that_outlives_its_caller_is_seen_by_the_next_in_any_process,
     a_slow_function_lingers_for_longer,
     busy_and_inspect_say_that_it_lingers,

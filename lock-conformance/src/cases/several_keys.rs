@@ -6,10 +6,11 @@ use futures_util::future::join_all;
 use lock_runtime::{LockError, LockManager, LossReason};
 use tokio::task::yield_now;
 
-use super::Managers;
+use crate::harness::Managers;
 use crate::support::*;
 
-super::cases![
+cases![
+    several_keys:
     every_key_is_held_once_with_its_own_token,
     a_busy_key_gives_back_the_others,
     one_wait_covers_all_the_keys,

@@ -3,17 +3,18 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::thread;
+use std::time::Instant;
 
 use lock_runtime::{LockManager, LossReason, OnCancel, OnLost};
-use lock_testkit::until;
 use tokio::runtime::Builder;
 use tokio::sync::oneshot;
 use tokio::task::LocalSet;
 
-use super::Managers;
+use crate::harness::Managers;
 use crate::support::*;
 
-super::cases![
+cases![
+    blocking:
     threads_with_no_runtime_exclude_each_other_and_re_enter,
     a_blocked_thread_is_renewed,
     a_loss_is_reported_after_the_body_has_run_on,
@@ -76,7 +77,11 @@ async fn a_loss_is_reported_after_the_body_has_run_on(Managers { a, .. }: Manage
         let mut outlast = |on_lost| {
             let lock = a.lock("k").wait(LONG).max_hold(ms(500)).on_lost(on_lost);
             lock.on_cancel(OnCancel::Release).run_blocking(|held| {
-                until("the lock is lost", || !held.is_held());
+                let end = Instant::now() + LONG;
+                while held.is_held() {
+                    assert!(Instant::now() < end, "the lock was never lost");
+                    thread::sleep(ms(5));
+                }
                 ended += 1;
                 ended
             })

@@ -7,10 +7,11 @@ use futures_util::future::join_all;
 use lock_runtime::LockError;
 use tokio::task::yield_now;
 
-use super::Managers;
+use crate::harness::Managers;
 use crate::support::*;
 
-super::cases![
+cases![
+    exclusion:
     tasks_of_several_processes_never_overlap_and_tokens_rise,
     branches_of_one_join_never_overlap,
     busy_names_the_holder_and_skips_the_body,

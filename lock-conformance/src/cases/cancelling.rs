@@ -12,10 +12,11 @@ use lock_runtime::{Held, Lock, LockManager, Mode, OnCancel, OnLost};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-use super::Managers;
+use crate::harness::Managers;
 use crate::support::*;
 
-super::cases![
+cases![
+    cancelling:
     the_default_survives_a_drop_at_every_await,
     release_survives_a_drop_at_every_await,
     finish_survives_a_drop_at_every_await,

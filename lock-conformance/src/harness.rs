@@ -1,12 +1,15 @@
-//! Makes a named test of each case on each store.
+//! Runs a case on a store.
 //!
 //! The cases that run at the same time share their store's servers, each under a key prefix of its
 //! own. The last case to end stops the servers, whether it passed or not.
 
+use std::panic::resume_unwind;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
 use futures_util::future::BoxFuture;
+use lock_runtime::__private::backend_of;
+use lock_runtime::backend::Backend;
 use lock_runtime::testing::TestLocks;
 use lock_runtime::{LockManager, LockManagerBuilder};
 use tokio::time::sleep;
@@ -16,6 +19,13 @@ use crate::support::{ms, within};
 /// What the prefix of every case starts with.
 const CASE_KEYS: &str = "case:";
 
+/// What a case is given.
+pub trait Subject: Sized {
+    /// Also gives what must run after the case has passed.
+    fn prepare(store: &Store, prefix: &str)
+    -> impl Future<Output = (Self, BoxFuture<'static, ()>)>;
+}
+
 /// Three managers that stand for three processes.
 pub struct Managers {
     pub a: LockManager,
@@ -23,7 +33,21 @@ pub struct Managers {
     pub c: LockManager,
 }
 
-pub enum Store {
+impl Subject for Managers {
+    async fn prepare(store: &Store, prefix: &str) -> (Self, BoxFuture<'static, ()>) {
+        let managers = store.managers(prefix).await;
+        let observer = managers.c.clone();
+        (
+            managers,
+            Box::pin(async move { no_lock_is_left(&observer).await }),
+        )
+    }
+}
+
+/// A running store, for [`suite!`](crate::suite) to test.
+pub struct Store(Kind);
+
+enum Kind {
     Memory,
     Servers {
         builder: Box<LockManagerBuilder>,
@@ -33,23 +57,31 @@ pub enum Store {
 }
 
 impl Store {
-    /// `builder` leads to `servers`, which stop when dropped. `stored_keys` lists what they hold.
+    /// `builder` leads to `servers`, which start empty, and are dropped after the last case.
+    ///
+    /// `stored_keys` asks them, without the library, for the keys whose rows have not expired. A
+    /// case fails if it leaves one. It is called outside any tokio runtime, and may block.
     pub fn on<S: Send + Sync + 'static>(
         builder: LockManagerBuilder,
         servers: S,
         stored_keys: fn(&S) -> Vec<String>,
     ) -> Self {
-        Self::Servers {
+        Self(Kind::Servers {
             builder: Box::new(builder),
             stored_keys: Box::new(move || stored_keys(&servers)),
-        }
+        })
+    }
+
+    #[doc(hidden)]
+    pub fn in_memory() -> Self {
+        Self(Kind::Memory)
     }
 
     async fn managers(&self, prefix: &str) -> Managers {
         let memory = TestLocks::new();
-        let manager = async || match self {
-            Self::Memory => memory.manager(),
-            Self::Servers { builder, .. } => {
+        let manager = async || match &self.0 {
+            Kind::Memory => memory.manager(),
+            Kind::Servers { builder, .. } => {
                 let builder = builder.clone().prefix(prefix);
                 let locks = builder.connect().await.unwrap();
                 // A request that waits for a slow dial is sent again, and its copy may take the key
@@ -68,9 +100,17 @@ impl Store {
         Managers { a, b, c }
     }
 
+    /// `None` unless the store keeps rows.
+    pub(crate) fn backend(&self) -> Option<Arc<dyn Backend>> {
+        match &self.0 {
+            Kind::Memory => None,
+            Kind::Servers { builder, .. } => backend_of(builder).unwrap(),
+        }
+    }
+
     /// The keys of the case with this prefix, and those that belong to no case.
     fn leftovers(&self, prefix: &str) -> Vec<String> {
-        let Self::Servers { stored_keys, .. } = self else {
+        let Kind::Servers { stored_keys, .. } = &self.0 else {
             return Vec::new();
         };
         let mut keys = stored_keys();
@@ -95,6 +135,7 @@ pub struct SharedStore {
 }
 
 impl SharedStore {
+    /// The first case calls `start`.
     pub const fn new(start: fn() -> Store) -> Self {
         let running = Mutex::new(Weak::new());
         Self { start, running }
@@ -110,16 +151,17 @@ impl SharedStore {
     }
 
     /// Runs one case, and checks that it leaves nothing behind.
-    pub fn run(&self, name: &str, case: fn(Managers) -> BoxFuture<'static, ()>) {
+    pub fn run<S: Subject>(&self, name: &str, case: fn(S) -> BoxFuture<'static, ()>) {
         let (store, prefix) = (self.join_or_start(), format!("{CASE_KEYS}{name}:"));
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         let runtime = runtime.worker_threads(2).enable_all().build().unwrap();
         runtime.block_on(async {
-            let managers = store.managers(&prefix).await;
-            let observer = managers.c.clone();
-            let case = tokio::spawn(case(managers));
-            within(ms(90_000), name, case).await.unwrap();
-            no_lock_is_left(&observer).await;
+            let (subject, ending) = S::prepare(&store, &prefix).await;
+            let case = tokio::spawn(case(subject));
+            if let Err(failure) = within(ms(90_000), name, case).await {
+                resume_unwind(failure.into_panic());
+            }
+            ending.await;
         });
         // The request of a call that was dropped may land only now, and is given back at once.
         let end = Instant::now() + ms(1000);
@@ -129,49 +171,3 @@ impl SharedStore {
         }
     }
 }
-
-/// Lists a topic's cases. One that is left out is reported as dead code.
-macro_rules! cases {
-    ($($case:ident),* $(,)?) => {
-        /// The cases with one signature, and visible to the stores' modules.
-        pub(super) mod boxed {
-            $(pub fn $case(managers: super::Managers) -> futures_util::future::BoxFuture<'static, ()> {
-                Box::pin(super::$case(managers))
-            })*
-        }
-
-        macro_rules! tests {
-            ($topic:ident) => {
-                $(#[test]
-                fn $case() {
-                    let name = concat!(stringify!($topic), ".", stringify!($case));
-                    super::STORE.run(name, crate::conformance::$topic::boxed::$case);
-                })*
-            };
-        }
-        pub(super) use tests;
-    };
-}
-
-/// Makes a module of tests for each topic, inside the module of a store.
-macro_rules! topics {
-    ($($topic:ident),* $(,)?) => {
-        $(mod $topic {
-            crate::conformance::$topic::tests!($topic);
-        })*
-    };
-}
-
-/// Runs the whole suite on the `Store` that the expression starts, outside any runtime.
-macro_rules! store {
-    ($name:ident, $start:expr) => {
-        mod $name {
-            use super::*;
-
-            static STORE: harness::SharedStore = harness::SharedStore::new(|| $start);
-            suite!();
-        }
-    };
-}
-
-pub(super) use {cases, store, topics};

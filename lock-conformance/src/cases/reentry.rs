@@ -5,10 +5,11 @@ use std::future::pending;
 use lock_runtime::{LossReason, Mode};
 use tokio::time::sleep;
 
-use super::Managers;
+use crate::harness::Managers;
 use crate::support::*;
 
-super::cases![
+cases![
+    reentry:
     a_nested_call_shares_the_token_and_frees_nothing,
     nested_calls_under_join_take_turns,
     a_spawned_task_a_guard_and_another_manager_inherit_nothing,

@@ -4,10 +4,11 @@ use futures_util::future::join_all;
 use lock_runtime::{LossReason, Mode};
 use tokio::time::Instant;
 
-use super::Managers;
+use crate::harness::Managers;
 use crate::support::*;
 
-super::cases![
+cases![
+    vouchers:
     a_detached_key_is_kept_until_its_voucher_enters_ahead_of_all,
     of_many_who_race_exactly_one_enters,
     a_voucher_that_has_lapsed_changes_nothing,
