@@ -32,4 +32,6 @@ mod manual {
     struct Redisson;
     #[doc = include_str!("../../docs/testing.md")]
     struct Testing;
+    #[doc = include_str!("../../docs/writing-a-store.md")]
+    struct WritingAStore;
 }
