@@ -9,7 +9,7 @@ use lock_conformance::cases::contract::boxed;
 use lock_conformance::{SharedStore, Store};
 use lock_runtime::LockManager;
 use lock_runtime::backend::{
-    Backend, Change, DialRequest, Edit, Key, Opened, Row, Rows, StoreError, Written,
+    Backend, Change, DialRequest, Edit, Key, Opened, Page, Row, Rows, StoreError, Swept, Written,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -180,11 +180,7 @@ impl Rows for Flawed {
         Ok(answers)
     }
 
-    async fn scan(
-        &self,
-        prefix: &str,
-        cursor: &[u8],
-    ) -> Result<(Vec<Key>, Option<Vec<u8>>), StoreError> {
+    async fn scan(&self, prefix: &str, cursor: &[u8]) -> Result<Page, StoreError> {
         let matches = |key: &&Key| match self.flaw {
             ScansInAnyCase => key.to_lowercase().starts_with(&prefix.to_lowercase()),
             _ => key.starts_with(prefix) && key.as_bytes() > cursor,
@@ -203,7 +199,7 @@ impl Rows for Flawed {
         Ok((page, cursor))
     }
 
-    async fn sweep(&self, _: bool) -> Result<bool, StoreError> {
+    async fn sweep(&self, _: &[u8], _: usize) -> Result<Swept, StoreError> {
         let is_live = |row: &Row| row.expires() > now();
         self.rows.lock().unwrap().retain(|_, row| match self.flaw {
             SweepsNothing => true,
@@ -216,7 +212,7 @@ impl Rows for Flawed {
             }
             _ => is_live(row),
         });
-        Ok(false)
+        Ok((0, None))
     }
 
     async fn ping(&self) -> Result<(), StoreError> {

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use lock_runtime::backend::{
-    Backend, Change, DialRequest, Key, Opened, Row, Rows, StoreError, Written,
+    Backend, Change, DialRequest, Key, Opened, Page, Row, Rows, StoreError, Swept, Written,
 };
 use rusqlite::{Connection, ErrorCode};
 use tokio::sync::oneshot;
@@ -102,17 +102,15 @@ impl Rows for Worker {
             .await
     }
 
-    async fn scan(
-        &self,
-        prefix: &str,
-        cursor: &[u8],
-    ) -> Result<(Vec<Key>, Option<Vec<u8>>), StoreError> {
+    async fn scan(&self, prefix: &str, cursor: &[u8]) -> Result<Page, StoreError> {
         let (prefix, cursor) = (prefix.to_owned(), cursor.to_vec());
         self.run(move |db| table::scan(db, &prefix, &cursor)).await
     }
 
-    async fn sweep(&self, _is_first: bool) -> Result<bool, StoreError> {
-        self.run(table::sweep).await
+    /// An index leads to the expired rows, so it needs no cursor.
+    async fn sweep(&self, _: &[u8], rows: usize) -> Result<Swept, StoreError> {
+        let swept = self.run(move |db| table::sweep(db, rows)).await?;
+        Ok((swept, Some(Vec::new())))
     }
 
     async fn ping(&self) -> Result<(), StoreError> {

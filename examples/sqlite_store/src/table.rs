@@ -4,7 +4,7 @@ use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use lock_runtime::backend::{Change, FORMAT, Key, Row, Written};
+use lock_runtime::backend::{Change, FORMAT, Key, Page, Row, Written};
 use rusqlite::TransactionBehavior::Immediate;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Result, Transaction, params};
 
@@ -21,7 +21,7 @@ const SETUP: &str = "
     ) STRICT;
     CREATE INDEX IF NOT EXISTS locks_by_expiry ON locks (expires);";
 
-/// The most rows that one step of a scan or a sweep takes.
+/// The most rows that one step of a scan takes.
 const PAGE: usize = 500;
 /// How long a read, a scan or a sweep waits for another connection.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -71,7 +71,7 @@ pub fn write(
 }
 
 /// The cursor is the last key of the page before.
-pub fn scan(db: &Connection, prefix: &str, cursor: &[u8]) -> Result<(Vec<Key>, Option<Vec<u8>>)> {
+pub fn scan(db: &Connection, prefix: &str, cursor: &[u8]) -> Result<Page> {
     // No text has the byte 0xFF, so this comes after every key with the prefix.
     let (start, end) = (
         cursor.max(prefix.as_bytes()),
@@ -89,13 +89,13 @@ pub fn scan(db: &Connection, prefix: &str, cursor: &[u8]) -> Result<(Vec<Key>, O
     Ok((keys.collect(), page.get(PAGE - 1).cloned()))
 }
 
-pub fn sweep(db: &Connection) -> Result<bool> {
+pub fn sweep(db: &Connection, rows: usize) -> Result<usize> {
     let sql = "DELETE FROM locks WHERE key IN
                (SELECT key FROM locks WHERE expires < ? AND format = ? LIMIT ?)";
-    match patiently(PATIENCE, || db.execute(sql, params![now(), FORMAT, PAGE])) {
+    match patiently(PATIENCE, || db.execute(sql, params![now(), FORMAT, rows])) {
         // Expired rows block no one, so they can wait for the next sweep.
-        Err(error) if is_busy(&error) => Ok(false),
-        deleted => Ok(deleted? == PAGE),
+        Err(error) if is_busy(&error) => Ok(0),
+        deleted => deleted,
     }
 }
 

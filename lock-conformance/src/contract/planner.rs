@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use lock_runtime::backend::{
-    Backend, Change, DialRequest, Key, Opened, Row, Rows, StoreError, Written,
+    Backend, Change, DialRequest, Key, Opened, Page, Row, Rows, StoreError, Swept, Written,
 };
 use lock_runtime::{Lock, LockManager};
 use tokio::sync::oneshot;
@@ -107,13 +107,13 @@ impl Rows for Sandbox {
         Ok(changes.iter().map(make).collect())
     }
 
-    async fn scan(&self, _: &str, _: &[u8]) -> Result<(Vec<Key>, Option<Vec<u8>>), StoreError> {
+    async fn scan(&self, _: &str, _: &[u8]) -> Result<Page, StoreError> {
         Err(StoreError::rejected("the sandbox has no keys to list"))
     }
 
     /// The row stays, as a change is being planned for it.
-    async fn sweep(&self, _: bool) -> Result<bool, StoreError> {
-        Ok(false)
+    async fn sweep(&self, _: &[u8], _: usize) -> Result<Swept, StoreError> {
+        Ok((0, None))
     }
 
     async fn ping(&self) -> Result<(), StoreError> {

@@ -178,11 +178,14 @@ impl Table {
         keys
     }
 
-    /// Sweeps as a manager does every 10 s.
+    /// Sweeps the whole table in small steps. A backend with an index of expiries has no end to reach.
     pub async fn sweep(&self) {
-        let mut is_first = true;
-        while self.rows.sweep(is_first).await.expect("a sweep failed") {
-            is_first = false;
+        let mut cursor = Vec::new();
+        loop {
+            match self.rows.sweep(&cursor, 32).await.expect("a sweep failed") {
+                (swept, Some(next)) if swept > 0 || next != cursor => cursor = next,
+                _ => return,
+            }
         }
     }
 

@@ -72,6 +72,7 @@ impl Holder {
         Self(Arc::new(Kind::Ours(process)))
     }
 
+    #[cfg_attr(not(feature = "redis"), allow(dead_code))]
     pub(crate) fn other_library(description: String) -> Self {
         Self(Arc::new(Kind::OtherLibrary(description)))
     }

@@ -1,7 +1,7 @@
 //! The stores and topologies on which `lock-conformance` runs.
 //!
 //! Each case is a test of its own on each store, named `conformance::STORE::TOPIC::CASE`. If a
-//! store's name contains `postgres`, scripts/test-versions leaves it out, since no version of Redis
+//! store's name contains `postgres` or `mysql`, scripts/test-versions leaves it out, since no version of Redis
 //! bears on it.
 
 use lock_conformance::{Store, suite_without_rows};
@@ -64,3 +64,16 @@ lock_conformance::suite!(postgres_pgbouncer, {
     let builder = LockManager::builder(pooler.url());
     Store::on(builder, (pooler, postgres), |(_, postgres)| postgres.keys())
 });
+
+#[cfg(feature = "mysql")]
+fn on_mysql(flavour: lock_testkit::Flavour) -> Store {
+    let server = lock_testkit::MySql::start_as(flavour, &[]);
+    let builder = LockManager::builder(server.url());
+    Store::on(builder, server, lock_testkit::MySql::keys)
+}
+
+#[cfg(feature = "mysql")]
+lock_conformance::suite!(mysql, on_mysql(lock_testkit::Flavour::MySql));
+
+#[cfg(feature = "mysql")]
+lock_conformance::suite!(mysql_mariadb, on_mysql(lock_testkit::Flavour::MariaDb));

@@ -4,7 +4,7 @@ use lock_runtime::{Mode, OnCancel};
 use lock_testkit::eventually;
 use tokio::time::sleep;
 
-use super::{KEY, has_won, drop_at};
+use super::{KEY, drop_at, has_won};
 use crate::servers::{Server, on_every_store};
 use crate::support::*;
 

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 
 use super::connection::Connection;
 use super::script::{NOW, code, literal, next};
-use super::write::{self, ENTRIES, KeyHash, hash, is_among};
+use super::write::{self, BY_HASH, ENTRIES, KeyHash, hash, is_among};
 use crate::store::rows::format::FORMAT;
 use crate::store::rows::{Change, Page, Row, Rows, Swept, Written};
 use crate::store::{Key, StoreError};
@@ -84,7 +84,10 @@ impl Rows for Connection {
         let expired = Vec::from_iter(seen.iter().filter(|it| it.1).map(|it| it.0));
         if !expired.is_empty() {
             let condition = format!("{} AND {is_over}", is_among(&expired));
-            (self.run(format!("DELETE FROM lock_records WHERE {condition}"))).await?;
+            (self.run(format!(
+                "DELETE lock_records FROM {BY_HASH} WHERE {condition}"
+            )))
+            .await?;
         }
         Ok((expired.len(), seen.get(rows - 1).map(|it| it.0.to_vec())))
     }

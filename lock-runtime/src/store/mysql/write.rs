@@ -25,6 +25,9 @@ pub(super) const ENTRIES: &str =
     "IF(LEFT(entries, 1) = 'z', UNCOMPRESS(SUBSTRING(entries, 2)), entries)";
 const NEW_ENTRIES: &str = "IF(LENGTH(@new) > 2000, CONCAT('z', COMPRESS(@new)), @new)";
 
+/// The server would scan a small table, and then wait for rows of other keys.
+pub(super) const BY_HASH: &str = "lock_records FORCE INDEX (PRIMARY)";
+
 pub(super) fn hash(key: &Key) -> KeyHash {
     Sha256::digest(&**key).into()
 }
@@ -73,14 +76,14 @@ pub(super) fn script(
         body += &format!(
             "INSERT INTO lock_records (key_hash, lock_key, format, version, last_token, expires_at, entries) \
              VALUES {values} ON DUPLICATE KEY UPDATE format = format; \
-             UPDATE lock_records SET last_token = {NOW}, expires_at = expires_at + last_token, \
+             UPDATE {BY_HASH} SET last_token = {NOW}, expires_at = expires_at + last_token, \
              entries = IF(entries = '', '', CONCAT(last_token, entries)) WHERE {} AND version = {version}; ",
             is_among(&new)
         );
     }
     if !leaving.is_empty() {
         body += &format!(
-            "DELETE FROM lock_records WHERE {} AND format = {FORMAT} AND LOCATE(x'0a', entries) = LENGTH(entries) \
+            "DELETE lock_records FROM {BY_HASH} WHERE {} AND format = {FORMAT} AND LOCATE(x'0a', entries) = LENGTH(entries) \
              AND IF(LOCATE(CASE key_hash{texts} END, entries), SUBSTRING_INDEX(entries, ' ', 1) \
                + SUBSTRING_INDEX(SUBSTRING_INDEX(entries, ' ', 2), ' ', -1), 0) > {NOW}; ",
             is_among(&leaving)
@@ -89,7 +92,7 @@ pub(super) fn script(
     // InnoDB's own limit is in whole seconds. Each server takes the other's limit for a comment.
     let (millis, seconds) = (patience.as_millis().max(1), patience.as_secs_f64());
     let rows = format!(
-        "key_hash, version, last_token FROM lock_records WHERE {}",
+        "key_hash, version, last_token FROM {BY_HASH} WHERE {}",
         is_among(&all)
     );
     (!all.is_empty()).then(|| {

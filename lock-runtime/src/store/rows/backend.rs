@@ -96,7 +96,8 @@ impl fmt::Debug for Opened {
 pub trait Rows: Send + Sync {
     /// The row of each key, in their order, and the store's time in microseconds since 1970.
     ///
-    /// It must see every write that has been answered, and read the time after the rows.
+    /// It must see every write that has been answered, and read the time after the rows. If it finds
+    /// no row, any time will do.
     async fn read(&self, keys: &[Key]) -> Result<(Vec<Option<Row>>, u64), StoreError>;
 
     /// Makes each change, atomically, if its conditions hold, and answers for each in their order.

@@ -15,8 +15,8 @@ pub enum Change {
     /// Adds the row, if there is none. With no holder, it has no entries.
     ///
     /// Its `last_token` is the store's time, read when no other write of that key can come in
-    /// between. A backend that can't do that adds a row with no entries and answers
-    /// [`Written::No`], which costs a read and an `Edit`.
+    /// between. A backend that can't do that adds a row with no entries, whose `last_token` is the
+    /// time as well as it knows, and answers [`Written::No`]. That costs a read and an `Edit`.
     Create(Option<FirstHolder>),
     /// Deletes the row of a lone holder. A backend may always answer [`Written::No`].
     DeleteSole(SoleHolder),
@@ -71,7 +71,8 @@ pub enum Written {
     },
     /// It was made.
     Yes,
-    /// An edit was made, on a row whose version was no longer [`Edit::seen_version`].
+    /// An edit was made, on a row whose version was no longer [`Edit::seen_version`]. `Yes` will do
+    /// too if no owner came or went by it, or the row was deleted.
     OnChangedRow,
 }
 

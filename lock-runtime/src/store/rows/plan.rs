@@ -30,6 +30,8 @@ pub(super) struct Plan {
     pub hints: Vec<Hint>,
     /// What the row holds afterwards, if no one else has changed it.
     pub record: Record,
+    /// The store's time, by which it was decided.
+    pub now: Micros,
 }
 
 /// The plan for a first try that needs no read, if there is one.
@@ -134,7 +136,7 @@ fn without_row(us: &Identity, key: &str, ops: &[&Op]) -> Plan {
 /// Gives a plan with no change yet, and the notices for other clients.
 fn apply(us: &Identity, key: &str, ops: &[&Op], record: Record, now: Micros) -> (Plan, Notices) {
     let (mut plan, mut for_others) = (Plan::default(), Notices::new());
-    plan.record = record;
+    (plan.record, plan.now) = (record, now);
     // A database can't tell whether a waiter is still there, so it hands no lock over.
     let is_known_to_listen = |_| false;
     for op in ops {

@@ -6,19 +6,22 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::backend::MOST_KEYS;
 use super::dialer::Dialer;
 use super::plan;
 use crate::model::timing::HEARTBEAT;
 use crate::store::link::Link;
-use crate::store::record::{Entry, Record, Role};
+use crate::store::record::{Entry, Micros, Record, Role};
 use crate::store::{ClientId, Hint, Key, Notice, Owner};
 
-/// The first in line polls this often. Each hold that is ahead of a waiter adds as much again, up
-/// to the time between heartbeats. So a waiter that is far back, and seldom asks, still sees its turn.
+/// The first in line polls at least this often. Each hold that is ahead of a waiter adds as much
+/// again, up to the time between heartbeats. So one that is far back, and seldom asks, sees its turn.
 const WAITER_INTERVAL: Duration = Duration::from_millis(20);
+/// A hold that has just begun may be a short one. So the first in line polls after half the hold's age,
+/// but no sooner than this, and each hold that is ahead of a waiter doubles that.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
 /// A holder looks only for a forced release.
 const HOLDER_INTERVAL: Duration = Duration::from_millis(250);
 /// About as often as an idle connection is pinged.
@@ -30,7 +33,8 @@ const REST_PER_POLL_TIME: u32 = 4;
 #[derive(Default)]
 pub(super) struct Polls {
     by_key: Mutex<BTreeMap<Key, Vec<Watched>>>,
-    first_added: Notify,
+    /// Rung for the first entry, and for each waiter.
+    added: Notify,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,34 +45,46 @@ struct Watched {
 }
 
 impl Polls {
-    pub fn update(&self, key: &Key, record: &Record, us: ClientId) {
-        let watched = to_watch(record, us);
+    /// Takes in a record that was read at the store's time `now`.
+    pub fn update(&self, key: &Key, record: &Record, now: Micros, us: ClientId) {
+        let watched = to_watch(record, now, us);
+        let is_waiting = watched.iter().any(|it| it.is_waiting);
         let mut by_key = self.by_key.lock();
         if watched.is_empty() {
             by_key.remove(key);
-        } else if by_key.insert(key.clone(), watched).is_none() && by_key.len() == 1 {
-            self.first_added.notify_one();
+        } else if by_key.insert(key.clone(), watched).is_none() && by_key.len() == 1 || is_waiting {
+            self.added.notify_one();
         }
     }
 
     /// It sleeps for good where notices arrive, as no entry is ever added then.
     pub async fn run(&self, link: &Link<Dialer>) {
-        let (mut rest, mut next_easing) = (Duration::ZERO, Instant::now());
+        let mut next_easing = Instant::now();
         loop {
             if self.by_key.lock().is_empty() {
-                self.first_added.notified().await;
+                self.added.notified().await;
             }
-            sleep(WAITER_INTERVAL.max(rest)).await;
-            let started = Instant::now();
+            // Holders are polled together, whenever this wakes.
+            let latest = Instant::now() + WAITER_INTERVAL;
+            let _ = timeout_at(self.first_waiter_due(latest), self.added.notified()).await;
+            let (started, mut rest) = (Instant::now(), SHORTEST_INTERVAL);
             for page in self.due_by(started).chunks(MOST_KEYS) {
-                // A connection that polls is never idle, so it sends no ping that could ease the brake.
-                if self.poll(link, page).await.is_some() && started >= next_easing {
+                if self.poll(link, page).await.is_none() {
+                    rest = WAITER_INTERVAL;
+                } else if started >= next_easing {
+                    // A connection that polls is never idle, so it sends no ping that could ease the brake.
                     link.endpoint.pace.brake.allow_one();
                     next_easing = started + EASING_INTERVAL;
                 }
             }
-            rest = started.elapsed() * REST_PER_POLL_TIME;
+            sleep_until(started + rest.max(started.elapsed() * REST_PER_POLL_TIME)).await;
         }
+    }
+
+    fn first_waiter_due(&self, latest: Instant) -> Instant {
+        let by_key = self.by_key.lock();
+        let waiters = by_key.values().flatten().filter(|it| it.is_waiting);
+        waiters.map(|it| it.poll_at).fold(latest, Instant::min)
     }
 
     fn due_by(&self, time: Instant) -> Vec<(Key, Vec<Watched>)> {
@@ -88,7 +104,7 @@ impl Polls {
             // Nothing of this plan is written. It shows who is still there, and who may enter.
             let plan = plan::decide(&dialer.identity, key, &[&plan::CALL_IN], row, now, false)
                 .unwrap_or_default();
-            let present = to_watch(&plan.record, dialer.identity.client).into_iter();
+            let present = to_watch(&plan.record, now, dialer.identity.client).into_iter();
             let present = BTreeMap::from_iter(present.map(|it| (it.owner, it)));
             let mut unchanged = Vec::new();
             for old in polled {
@@ -120,16 +136,23 @@ impl Polls {
     }
 }
 
-fn to_watch(record: &Record, us: ClientId) -> Vec<Watched> {
-    let now = Instant::now();
+fn to_watch(record: &Record, read_at: Micros, us: ClientId) -> Vec<Watched> {
+    let began = record.holders.iter().map(|holder| holder.since).max();
+    let age = Duration::from_micros(read_at.saturating_sub(began.unwrap_or(read_at)));
+    let (now, soon) = (
+        Instant::now(),
+        (age / 2).clamp(SHORTEST_INTERVAL, WAITER_INTERVAL),
+    );
     let holders = record.holders.iter().map(|entry| (0, entry));
     let entries = holders.chain(record.waiters.iter().enumerate());
     let ours = entries.filter(|(_, entry)| entry.client == us && entry.role != Role::Keeper);
     let watch = |(position, entry): (usize, &Entry)| {
         let is_waiting = entry.role == Role::Waiter;
-        let holds_ahead = position / entry.access.capacity().max(1);
+        let holds_ahead = (position / entry.access.capacity().max(1)) as u32;
         let pause = match is_waiting {
-            true => HEARTBEAT.min(WAITER_INTERVAL * holds_ahead as u32),
+            true => (soon * 2u32.saturating_pow(holds_ahead))
+                .min(WAITER_INTERVAL * holds_ahead.max(1))
+                .min(HEARTBEAT),
             false => HOLDER_INTERVAL,
         };
         Watched {

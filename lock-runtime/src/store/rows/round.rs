@@ -156,7 +156,7 @@ impl Round<'_> {
                 if plan.replies.iter().any(is_replay) {
                     plan.record.waiters.clear();
                 }
-                (self.polls).update(&task.key, &plan.record, dialer.identity.client);
+                (self.polls).update(&task.key, &plan.record, plan.now, dialer.identity.client);
             }
             let is_far = |it: &Reply| matches!(it, Reply::Blocked(it) if it.is_far);
             if plan.replies.iter().any(is_far) {
