@@ -99,7 +99,7 @@ async fn each_ssl_mode_checks_what_it_says() {
 }
 
 #[tokio::test]
-async fn a_server_without_tls_is_asked_for_it_once_and_refused_if_it_is_required() {
+async fn a_server_without_tls_is_seldom_asked_for_it_and_refused_if_it_is_required() {
     let server = MySql::start();
     let required = try_connect(&format!("{}?ssl-mode=REQUIRED", server.url())).await;
     assert_unavailable(required, "offers no TLS");
@@ -156,4 +156,25 @@ async fn a_hold_survives_a_change_of_password_and_no_error_shows_one() {
     waiter.await.unwrap().release().await.unwrap();
     stays_busy(rival.lock("k"), ms(4000)).await;
     guard.release().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_user_that_has_too_many_connections_is_let_in_when_one_closes() {
+    let server = MySql::start();
+    server.query("CREATE USER app WITH MAX_USER_CONNECTIONS 1; GRANT ALL ON test.* TO app");
+    let builder = LockManager::builder(server.url().replace("root@", "app@"));
+    let _hog = builder.clone().connect_lazy().unwrap();
+    let sessions = "COUNT(*) FROM information_schema.processlist WHERE user = 'app'";
+    eventually("it has the connection", async || {
+        number(&server, sessions) > 0
+    })
+    .await;
+    let locks = builder.connect_lazy().unwrap();
+    let waiter = spawn_waiter(locks.lock("k"));
+    assert_unavailable(
+        locks.lock("j").wait(ms(500)).acquire().await,
+        "max_user_connections",
+    );
+    server.query("ALTER USER app WITH MAX_USER_CONNECTIONS 9");
+    waiter.await.unwrap().release().await.unwrap();
 }

@@ -39,10 +39,13 @@ async fn a_table_that_would_lose_locks_is_refused() {
     let server = MySql::start();
     for (change, flaw) in [
         ("ENGINE = MyISAM", "lacks ENGINE InnoDB"),
-        ("DROP PRIMARY KEY", "lacks UNIQUE key_hash"),
+        (
+            "DROP PRIMARY KEY, ADD UNIQUE (key_hash)",
+            "lacks PRIMARY KEY key_hash",
+        ),
         (
             "DROP PRIMARY KEY, ADD PRIMARY KEY (key_hash, version)",
-            "has UNIQUE version",
+            "has PRIMARY KEY version",
         ),
         ("MODIFY key_hash char(32)", "lacks key_hash binary(32)"),
         ("MODIFY entries text", "lacks entries longblob"),

@@ -9,7 +9,7 @@ use crate::Failure;
 use crate::duration::duration;
 use crate::text::key;
 
-/// See and operate the distributed locks in Redis or PostgreSQL.
+/// See and operate the distributed locks in Redis, PostgreSQL or MySQL.
 #[derive(Parser)]
 #[command(name = "lockctl", version, after_help = EXIT_CODES)]
 pub(super) struct Args {

@@ -1,9 +1,11 @@
 //! Logging in, with or without TLS.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::io::ErrorKind;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use mysql_async::DriverError::NoClientSslFlagFromServer as NoTls;
-use mysql_async::{ClientIdentity, Conn, Error, OptsBuilder, SslOpts};
+use mysql_async::{ClientIdentity, Conn, Error, IoError, OptsBuilder, SslOpts};
+use tokio_rustls::rustls::RootCertStore;
 
 use super::script::{REFUSED_LOGIN, code, fault};
 use super::url::Url;
@@ -16,8 +18,8 @@ pub(super) struct Login {
     plain: OptsBuilder,
     tls: Option<SslOpts>,
     tls_is_optional: bool,
-    /// Whether the last dial found no TLS. A server blocks a host that breaks off many logins.
-    lacks_tls: AtomicBool,
+    /// A server blocks a host that breaks off many logins. So one that has no TLS is seldom asked again.
+    plain_dials_left: AtomicI64,
 }
 
 impl Login {
@@ -34,7 +36,7 @@ impl Login {
             plain: (url.options).enable_cleartext_plugin(mode >= SslMode::Require),
             tls: tls.transpose()?,
             tls_is_optional: mode == SslMode::Prefer,
-            lacks_tls: AtomicBool::new(false),
+            plain_dials_left: AtomicI64::new(0),
         })
     }
 
@@ -47,13 +49,20 @@ impl Login {
                 plain = plain.user(Some(credentials.user));
             }
         }
-        let mut outcome = Err(NoTls.into());
-        if !self.lacks_tls.load(Relaxed) {
-            outcome = Conn::new(plain.clone().ssl_opts(self.tls.clone())).await;
+        if self.plain_dials_left.fetch_sub(1, Relaxed) > 0
+            && let Ok(link) = Conn::new(plain.clone()).await
+        {
+            return Ok(link);
         }
-        if self.tls_is_optional && matches!(outcome, Err(Error::Driver(NoTls))) {
+        let mut outcome = Conn::new(plain.clone().ssl_opts(self.tls.clone())).await;
+        // rustls reports a handshake that it refuses as invalid data.
+        let has_no_tls = match &outcome {
+            Err(Error::Io(IoError::Io(error))) => error.kind() == ErrorKind::InvalidData,
+            other => matches!(other, Err(Error::Driver(NoTls))),
+        };
+        if self.tls_is_optional && has_no_tls {
             outcome = Conn::new(plain).await;
-            self.lacks_tls.store(outcome.is_ok(), Relaxed);
+            self.plain_dials_left.store(8, Relaxed);
         }
         // A provider may have better credentials next time.
         let may_pass = |it: &_| settings.credentials.is_some() && code(it) == REFUSED_LOGIN;
@@ -69,11 +78,13 @@ fn tls_options(given: &TlsSettings, is_verified: bool) -> Result<SslOpts, String
     tls::client_config(given, tls::verifier(given, Checks::Issuer, &[])?)?;
     // It takes the process's provider, and panics if there is none and two are built in.
     let _ = (*tls::crypto_provider()).clone().install_default();
-    let roots = match &given.ca {
+    let mut roots = match &given.ca {
         Some(ca) => pem::certificates(ca)?,
         None if is_verified => rustls_native_certs::load_native_certs().certs,
         None => Vec::new(),
     };
+    // It would also fail on one of the system's that it can't read.
+    roots.retain(|it| RootCertStore::empty().add(it.clone()).is_ok());
     let tidied = |text: &[u8]| pem::tidied(text).unwrap_or_default().into_bytes().into();
     let identity =
         |(chain, key): &(Vec<_>, Vec<_>)| ClientIdentity::new(tidied(chain), tidied(key));

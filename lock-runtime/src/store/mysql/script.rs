@@ -17,8 +17,8 @@ pub(super) const REFUSED_LOGIN: u16 = 1045;
 /// The server closes the connection, is read-only or fails the proof, or the table has been altered,
 /// closed to us or dropped. The next dial follows such a change, or names it.
 const ENDS_CONNECTION: [u16; 10] = [1053, 1927, 4031, 1290, 1792, 1836, 1298, 1054, 1142, 1146];
-/// The user, its host or its lack of TLS is refused.
-const REFUSALS: [u16; 7] = [REFUSED_LOGIN, 1130, 1251, 1698, 3118, 3159, 4151];
+/// The user, its host, its database or its lack of TLS is refused, or the server is too old.
+const REFUSALS: [u16; 10] = [1044, 1045, 1049, 1064, 1130, 1251, 1698, 3118, 3159, 4151];
 
 /// The rows of each `SELECT` or `SHOW`.
 pub(super) type Results = Vec<Vec<Row>>;
@@ -63,9 +63,7 @@ pub(super) fn fault(error: Error) -> StoreError {
     match error {
         Error::Server(it) => match (it.code, it.message.clone()) {
             (code, why) if ENDS_CONNECTION.contains(&code) => StoreError::disconnected(why),
-            (code, why) if REFUSALS.contains(&code) || it.state == "42000" => {
-                StoreError::rejected(why)
-            }
+            (code, why) if REFUSALS.contains(&code) => StoreError::rejected(why),
             (_, why) => StoreError::transient(why),
         }
         .caused_by(it),

@@ -42,7 +42,8 @@ const SHAPE: &str = "\
     SELECT CONCAT(LOWER(column_name), ' ', REPLACE(REPLACE(column_type, 'int(20)', 'int'), 'int(6)', 'int')), \
       is_nullable = 'NO' AND column_default IS NULL AND extra = '' \
     FROM information_schema.columns WHERE table_schema = DATABASE() AND table_name = 'lock_records' \
-    UNION ALL SELECT CONCAT('UNIQUE ', LOWER(column_name)), TRUE FROM information_schema.statistics \
+    UNION ALL SELECT CONCAT(IF(index_name = 'PRIMARY', 'PRIMARY KEY ', 'UNIQUE '), LOWER(column_name)), TRUE \
+    FROM information_schema.statistics \
     WHERE table_schema = DATABASE() AND table_name = 'lock_records' AND non_unique = 0 \
     UNION ALL SELECT CONCAT('ENGINE ', IFNULL(engine, '')), TRUE FROM information_schema.tables \
     WHERE table_schema = DATABASE() AND table_name = 'lock_records'";
@@ -113,7 +114,7 @@ fn flaws(found: &[(String, bool)]) -> Vec<String> {
     let wanted = Vec::from_iter(
         COLUMNS
             .split(", ")
-            .chain(["UNIQUE key_hash", "ENGINE InnoDB"]),
+            .chain(["PRIMARY KEY key_hash", "ENGINE InnoDB"]),
     );
     let missing = wanted
         .iter()

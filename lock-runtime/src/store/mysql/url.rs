@@ -19,10 +19,10 @@ const IGNORED: &str = "\
 const NAMES_OF_MODE: &str = "sslmode ssl tls usessl requiressl sslaccept";
 const NAMES_OF_CHECK: &str =
     "sslverifyservercert sslverifycert sslverifyidentity verifyca verifyidentity";
-/// For Java's driver, `useSSL=true` doesn't mean that the certificate is checked.
+/// For Java's driver, `useSSL=true` checks no certificate, and `requireSSL=false` forbids nothing.
 const MODES: [(SslMode, &str); 4] = [
+    (Prefer, "preferred prefer requiressl=false"),
     (Disable, "disabled disable false 0"),
-    (Prefer, "preferred prefer"),
     (
         Require,
         "required require trust skipverify acceptinvalidcerts {rejectunauthorized:false} usessl=true",
@@ -91,6 +91,7 @@ impl Url {
         let database = database.ok_or("it names no database; add /DATABASE after the host")?;
         // The two limits are given to save the round trip that would ask for them.
         let options = (options.db_name(Some(database)).socket(socket.clone()))
+            .ip_or_hostname(given.ip_or_hostname().trim_matches(['[', ']']))
             .prefer_socket(false)
             .tcp_keepalive(Some(Duration::from_secs(15)))
             .wait_timeout(Some(15))
@@ -139,6 +140,7 @@ mod tests {
             (Some("p?w#@"), Some("sh op"))
         );
         assert_eq!((&*url.address, url.tls.mode), ("[::1]:3306", None));
+        assert_eq!(options.ip_or_hostname(), "::1");
 
         let (url, options) = parse("mysql://h/a?user=me@corp&schema=b&unix_socket=/s").unwrap();
         assert_eq!(
@@ -162,6 +164,7 @@ mod tests {
                 "connection_limit=5&sslaccept=strict&sslcert=ca.pem",
                 VerifyFull,
             ),
+            ("requireSSL=false", Prefer),
             ("require_ssl=true", VerifyFull),
             ("ssl-mode=PREFERRED&statement-cache-capacity=0", Prefer),
         ] {

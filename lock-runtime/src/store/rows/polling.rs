@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use super::backend::MOST_KEYS;
 use super::dialer::Dialer;
 use super::plan;
+use super::task::Task;
 use crate::model::timing::HEARTBEAT;
 use crate::store::link::Link;
 use crate::store::record::{Entry, Micros, Record, Role};
@@ -19,7 +20,7 @@ use crate::store::{ClientId, Hint, Key, Notice, Owner};
 /// The first in line polls at least this often. Each hold that is ahead of a waiter adds as much
 /// again, up to the time between heartbeats. So one that is far back, and seldom asks, sees its turn.
 const WAITER_INTERVAL: Duration = Duration::from_millis(20);
-/// A hold that has just begun may be a short one. So the first in line polls after half the hold's age,
+/// A hold that has just begun may be a short one. So the first in line polls after a quarter of the hold's age,
 /// but no sooner than this, and each hold that is ahead of a waiter doubles that.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
 /// A holder looks only for a forced release.
@@ -33,6 +34,8 @@ const REST_PER_POLL_TIME: u32 = 4;
 #[derive(Default)]
 pub(super) struct Polls {
     by_key: Mutex<BTreeMap<Key, Vec<Watched>>>,
+    /// The keys that others have lately used too, and when.
+    shared: Mutex<BTreeMap<Key, Instant>>,
     /// Rung for the first entry, and for each waiter.
     added: Notify,
 }
@@ -47,6 +50,9 @@ struct Watched {
 impl Polls {
     /// Takes in a record that was read at the store's time `now`.
     pub fn update(&self, key: &Key, record: &Record, now: Micros, us: ClientId) {
+        if record.entries().any(|entry| entry.client != us) {
+            self.shared.lock().insert(key.clone(), Instant::now());
+        }
         let watched = to_watch(record, now, us);
         let is_waiting = watched.iter().any(|it| it.is_waiting);
         let mut by_key = self.by_key.lock();
@@ -55,6 +61,13 @@ impl Polls {
         } else if by_key.insert(key.clone(), watched).is_none() && by_key.len() == 1 || is_waiting {
             self.added.notify_one();
         }
+    }
+
+    /// Leaves a guess only to the tasks whose keys no one else was seen to use just now.
+    pub fn rule_out_guesses(&self, tasks: &mut [Task]) {
+        let mut shared = self.shared.lock();
+        shared.retain(|_, seen| seen.elapsed() < WAITER_INTERVAL);
+        (tasks.iter_mut()).for_each(|task| task.may_guess &= !shared.contains_key(&task.key));
     }
 
     /// It sleeps for good where notices arrive, as no entry is ever added then.
@@ -137,11 +150,13 @@ impl Polls {
 }
 
 fn to_watch(record: &Record, read_at: Micros, us: ClientId) -> Vec<Watched> {
+    // With no holder, the first in line is about to enter, unless it has died.
     let began = record.holders.iter().map(|holder| holder.since).max();
+    let began = began.or(record.waiters.first().map(|first| first.written));
     let age = Duration::from_micros(read_at.saturating_sub(began.unwrap_or(read_at)));
     let (now, soon) = (
         Instant::now(),
-        (age / 2).clamp(SHORTEST_INTERVAL, WAITER_INTERVAL),
+        (age / 4).clamp(SHORTEST_INTERVAL, WAITER_INTERVAL),
     );
     let holders = record.holders.iter().map(|entry| (0, entry));
     let entries = holders.chain(record.waiters.iter().enumerate());

@@ -71,6 +71,8 @@ impl Session for RowSession {
             }
         }
 
+        self.polls.rule_out_guesses(&mut tasks);
+
         let mut room = Some(timeout_at(deadline, self.room.acquire()).await);
         while !tasks.is_empty() {
             let are_blocked = tasks.iter().all(|task| task.is_blocked);
