@@ -150,10 +150,8 @@ impl Polls {
 }
 
 fn to_watch(record: &Record, read_at: Micros, us: ClientId) -> Vec<Watched> {
-    // With no holder, the first in line is about to enter, unless it has died.
-    let began = record.holders.iter().map(|holder| holder.since).max();
-    let began = began.or(record.waiters.first().map(|first| first.written));
-    let age = Duration::from_micros(read_at.saturating_sub(began.unwrap_or(read_at)));
+    // A token is the time of its grant.
+    let age = Duration::from_micros(read_at.saturating_sub(record.last_token));
     let (now, soon) = (
         Instant::now(),
         (age / 4).clamp(SHORTEST_INTERVAL, WAITER_INTERVAL),
