@@ -55,7 +55,7 @@ impl Flavour {
         server.args(["--no-defaults", "--user=root"]).args(small);
         server.args(["--performance-schema=OFF", "--innodb-doublewrite=0"]);
         server.args(["--innodb-use-native-aio=0", "--innodb-buffer-pool-size=64M"]);
-        server.arg(format!("--datadir={}", data.display()));
+        server.args(directories(data));
         server
     }
 
@@ -74,7 +74,7 @@ impl Flavour {
                         "--innodb-log-file-size=8M",
                     ])
                     .arg("--auth-root-authentication-method=normal")
-                    .arg(format!("--datadir={}", data.display()))
+                    .args(directories(&data))
                     .output(),
             };
             let succeeded = installed.as_ref().is_ok_and(|it| it.status.success());
@@ -82,6 +82,14 @@ impl Flavour {
             Snapshot::of(&data)
         })
     }
+}
+
+/// A server that starts deletes the temporary tables in its `tmpdir`, so no two may share one.
+fn directories(data: &Path) -> [String; 2] {
+    let home = data
+        .parent()
+        .expect("the data is in a directory of its own");
+    [("datadir", data), ("tmpdir", home)].map(|(name, it)| format!("--{name}={}", it.display()))
 }
 
 impl MySql {
@@ -272,7 +280,6 @@ fn spawn(
         .args(["--bind-address=127.0.0.1", "--max-connections=1000"])
         .arg(format!("--port={}", port.number()))
         .arg(format!("--socket={}/socket", home.display()))
-        .arg(format!("--tmpdir={}", home.display()))
         .arg(format!("--init-file={}", start_up.display()))
         .args(settings)
         .envs(environment.iter().cloned())

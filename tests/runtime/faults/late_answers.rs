@@ -21,6 +21,7 @@ on_every_store![
     a_shutdown_frees_what_the_first_copy_of_an_acquire_wins_after_the_release,
     an_acquire_that_arrives_long_after_its_timeout_and_its_release_is_freed,
     callers_are_not_busy_because_their_own_permits_are_answered_late,
+    free_permits_come_together_on_a_slow_link,
     a_call_that_does_not_await_its_release_never_finds_that_in_its_way,
 ];
 
@@ -108,6 +109,18 @@ async fn callers_are_not_busy_because_their_own_permits_are_answered_late<S: Ser
     let calls = try_join_all((0..4).map(|_| lock.clone().acquire()));
     let (guards, ()) = tokio::join!(calls, answer_late);
     assert_eq!(guards.unwrap().len(), 4);
+}
+
+/// A database's requests wait for the batch before them, which here takes longer than a heartbeat.
+async fn free_permits_come_together_on_a_slow_link<S: Server>() {
+    let server = S::start();
+    let proxy = lock_testkit::Proxy::to(server.port());
+    let builder = lock_runtime::LockManager::builder(S::url_through(&proxy));
+    let locks = builder.request_timeout(ms(10_000)).connect().await.unwrap();
+    locks.ready().await.unwrap();
+    proxy.delay_replies(ms(300));
+    let calls = (0..200).map(|_| locks.lock(KEY).permits(200).acquire());
+    assert_eq!(try_join_all(calls).await.unwrap().len(), 200);
 }
 
 async fn a_call_that_does_not_await_its_release_never_finds_that_in_its_way<S: Server>() {

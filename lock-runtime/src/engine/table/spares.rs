@@ -42,7 +42,8 @@ impl Spares {
                 line: None,
                 remembers: false,
             };
-            step.send(op, HEARTBEAT);
+            // A lane drops a request whose patience is over, and no repeat would take a spare's place.
+            step.send(op, lost_at - step.now);
         }
     }
 
