@@ -90,7 +90,8 @@ async fn a_result_for_a_lock_that_has_vanished_is_not_written<S: Server>() {
     running.await.unwrap();
     server.delete(KEY);
     let (guard, stored) = (hold(&rival, KEY).await, server.entries(KEY));
-    end.send(7).unwrap();
+    // A holder that polls its row may have found the loss already, and dropped the body.
+    let _ = end.send(7);
     assert_lost(call.await.unwrap(), LossReason::Removed);
     assert_eq!(server.entries(KEY), stored);
     guard.release().await.unwrap();
