@@ -36,6 +36,7 @@ impl ResultText {
         }
     }
 
+    #[cfg_attr(not(any(feature = "redis", feature = "backend")), allow(dead_code))]
     pub fn as_str(&self) -> &str {
         &self.0
     }
