@@ -98,6 +98,11 @@ impl MySql {
         Self::start_with(&[])
     }
 
+    /// How a manager writes `text` in its requests.
+    pub fn in_hex(text: &str) -> Vec<u8> {
+        String::from_iter(text.bytes().map(|byte| format!("{byte:02x}"))).into()
+    }
+
     /// Takes options of the server's command line.
     pub fn start_with(settings: &[&str]) -> Self {
         Self::start_on_clock(settings, None)

@@ -59,6 +59,14 @@ impl Server {
         }
     }
 
+    /// The bytes that stand for a part of an entry in a request.
+    pub fn spelling(&self, text: &str) -> Vec<u8> {
+        match self {
+            Self::Redis(_) | Self::Postgres(_) => text.into(),
+            Self::MySql(_) => MySql::in_hex(text),
+        }
+    }
+
     pub fn pause(&self) {
         match self {
             Self::Redis(redis) => redis.pause(),

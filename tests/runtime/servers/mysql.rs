@@ -73,7 +73,7 @@ impl Server for MySql {
     }
 
     fn spelling(text: &str) -> Vec<u8> {
-        String::from_iter(text.bytes().map(|byte| format!("{byte:02x}"))).into()
+        MySql::in_hex(text)
     }
 
     fn requests(&self) -> u64 {

@@ -137,7 +137,8 @@ impl Shop {
             }
             Fault::ResultLost | Fault::AnswerToResultLost => {
                 // Only the request that stores a result has the receipt. Its connection stays silent.
-                let (request, start) = (link.intercept(held.receipt.as_bytes()), Instant::now());
+                let receipt = self.server.spelling(&held.receipt);
+                let (request, start) = (link.intercept(&receipt), Instant::now());
                 drop(held);
                 let runs = fault == Fault::AnswerToResultLost;
                 let caught = async {
