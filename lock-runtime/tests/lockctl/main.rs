@@ -99,3 +99,17 @@ fn assert_verdict(report: &str, check: &str, mark: &str) {
     let has_verdict = |line: &str| line.split_whitespace().take(2).eq([mark, check]);
     assert!(report.lines().any(has_verdict), "{mark} {check}: {report}");
 }
+
+/// Returns the guard that lost its lock. While that lives, only `lockctl` can have freed the key.
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+fn run_inspect_list_and_release(url: &str) -> LockGuard {
+    let said = ask(url, &["run", "job", "--", "echo", "ran"]).success();
+    assert_eq!(said, "ran\n");
+
+    let guard = hold(service(url).lock("report"));
+    let pid = std::process::id().to_string();
+    assert!(ask(url, &["inspect", "report"]).success().contains(&pid));
+    assert!(ask(url, &["list"]).success().contains("report"));
+    ask(url, &["release", "report", "--yes"]).success();
+    guard
+}

@@ -2,7 +2,7 @@
 
 use lock_testkit::MySql;
 
-use crate::{ask, assert_verdict, hold, service};
+use crate::{ask, assert_verdict, run_inspect_list_and_release};
 
 #[test]
 fn it_creates_the_table_only_to_run_and_then_inspects_lists_and_releases() {
@@ -15,14 +15,7 @@ fn it_creates_the_table_only_to_run_and_then_inspects_lists_and_releases() {
     );
     assert_verdict(&ask(&url, &["doctor"]).success(), "table", "warn");
     assert_eq!(server.query("SHOW TABLES"), "");
-    let said = ask(&url, &["run", "job", "--", "echo", "ran"]).success();
-    assert_eq!(said, "ran\n");
-
-    let _guard = hold(service(&url).lock("report"));
-    let pid = std::process::id().to_string();
-    assert!(ask(&url, &["inspect", "report"]).success().contains(&pid));
-    assert!(ask(&url, &["list"]).success().contains("report"));
-    ask(&url, &["release", "report", "--yes"]).success();
+    let _guard = run_inspect_list_and_release(&url);
     assert_eq!(server.keys(), [""; 0]);
 }
 

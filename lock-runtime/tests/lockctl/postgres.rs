@@ -2,20 +2,13 @@
 
 use lock_testkit::{PgBouncer, Postgres};
 
-use crate::{ask, assert_verdict, hold, service};
+use crate::{ask, assert_verdict, run_inspect_list_and_release};
 
 #[test]
 fn it_runs_inspects_lists_and_releases() {
     let postgres = Postgres::start();
     let url = postgres.url();
-    let said = ask(&url, &["run", "job", "--", "echo", "ran"]).success();
-    assert_eq!(said, "ran\n");
-
-    let _guard = hold(service(&url).lock("report"));
-    let pid = std::process::id().to_string();
-    assert!(ask(&url, &["inspect", "report"]).success().contains(&pid));
-    assert!(ask(&url, &["list"]).success().contains("report"));
-    ask(&url, &["release", "report", "--yes"]).success();
+    let _guard = run_inspect_list_and_release(&url);
     assert_eq!(postgres.query("SELECT count(*) FROM lock_records"), "0");
 }
 
