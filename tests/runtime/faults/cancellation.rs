@@ -42,12 +42,24 @@ async fn an_acquire_that_runs_after_its_own_release_is_released_again<S: Server>
         locks,
         ..
     } = Proxied::<S>::start().await;
-    let (acquire, requests) = (proxy.intercept(&server.on_the_wire(KEY)), server.requests());
-    tokio::select! {
+    let key = server.on_the_wire(KEY);
+    let acquire = proxy.intercept(&key);
+    let held_back = async {
+        acquire.sent().await;
+        proxy.intercept(&key)
+    };
+    let release = tokio::select! {
         _ = locks.lock(KEY).acquire() => panic!("the request was not held back"),
-        () = acquire.sent() => {}
+        release = held_back => release,
+    };
+    release.run().await;
+    // A database's release reads the row if its write found nothing. That read must come before the
+    // acquire too, or the first release would free the key.
+    let read = server.as_redis().is_none().then(|| proxy.intercept(&key));
+    release.answer().await;
+    if let Some(read) = read {
+        read.answer().await;
     }
-    eventually("the release has run", async || server.requests() > requests).await;
     acquire.run().await;
     has_won(&server).await;
     acquire.answer().await;
