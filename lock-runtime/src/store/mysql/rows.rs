@@ -7,8 +7,9 @@ use async_trait::async_trait;
 
 use super::connection::Connection;
 use super::script::{NOW, code, literal, next};
-use super::write::{self, BY_HASH, ENTRIES, KeyHash, hash, is_among};
+use super::write::{self, BY_HASH, ENTRIES, is_among};
 use crate::store::rows::format::FORMAT;
+use crate::store::rows::key_hash::{KeyHash, hash};
 use crate::store::rows::{Change, Page, Row, Rows, Swept, Written};
 use crate::store::{Key, StoreError};
 

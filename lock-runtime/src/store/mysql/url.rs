@@ -17,8 +17,8 @@ const IGNORED: &str = "\
     statementcachesize stmtcachesize tcpkeepalive tcpnodelay timeout timezone useunicode waittimeout \
     writetimeout zerodatetimebehavior";
 const NAMES_OF_MODE: &str = "sslmode ssl tls usessl requiressl sslaccept";
-const NAMES_OF_CHECK: &str =
-    "sslverifyservercert sslverifycert sslverifyidentity verifyca verifyidentity";
+const NAMES_OF_CHECK: &str = "\
+    sslverifyservercert sslverifycert sslverifyidentity verifyca verifyidentity verifyservercertificate";
 /// For Java's driver, `useSSL=true` checks no certificate, and `requireSSL=false` forbids nothing.
 const MODES: [(SslMode, &str); 4] = [
     (Prefer, "preferred prefer requiressl=false"),
@@ -74,7 +74,7 @@ impl Url {
                 _ if has(NAMES_OF_MODE, &name) => {
                     tls.mode = tls.mode.max(Some(mode(&name, &value)?))
                 }
-                _ if has(NAMES_OF_CHECK, &name) || name == "verifyservercertificate" => {
+                _ if has(NAMES_OF_CHECK, &name) => {
                     tls.mode = tls.mode.max(truth(&written, &value)?.then_some(VerifyFull));
                 }
                 _ => return Err(format!("the parameter {written} is unknown")),
@@ -127,9 +127,9 @@ mod tests {
     use super::*;
 
     fn parse(text: &str) -> Result<(Url, Opts), String> {
-        Url::parse(text, None)
-            .map(|url| (url.options.clone().into(), url))
-            .map(|(a, b)| (b, a))
+        let url = Url::parse(text, None)?;
+        let options = url.options.clone().into();
+        Ok((url, options))
     }
 
     #[test]

@@ -7,15 +7,11 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use sha2::{Digest, Sha256};
-
 use super::script::{NOW, Results, literal, next};
 use crate::store::rows::format::{FORMAT, WAITER};
+use crate::store::rows::key_hash::{KeyHash, hash};
 use crate::store::rows::{Change, Edit, Written};
 use crate::store::{Key, StoreError};
-
-/// The SHA-256 of a key, which fits an index as a long key would not.
-pub(super) type KeyHash = [u8; 32];
 
 /// A request's size is limited, so changes beyond this many bytes are left to the next round.
 const MOST_BYTES: usize = 1 << 20;
@@ -27,10 +23,6 @@ const NEW_ENTRIES: &str = "IF(LENGTH(@new) > 2000, CONCAT('z', COMPRESS(@new)), 
 
 /// The server would scan a small table, and then wait for rows of other keys.
 pub(super) const BY_HASH: &str = "lock_records FORCE INDEX (PRIMARY)";
-
-pub(super) fn hash(key: &Key) -> KeyHash {
-    Sha256::digest(&**key).into()
-}
 
 pub(super) fn is_among(hashes: &[KeyHash]) -> String {
     format!(

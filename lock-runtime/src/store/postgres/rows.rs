@@ -5,13 +5,13 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, UNIX_EPOCH};
 
 use async_trait::async_trait;
-use sha2::{Digest, Sha256};
 use tokio_postgres::error::SqlState;
 
 use super::connection::{Connection, Parameter};
 use super::notices;
 use super::table::{PAGE, Query, marked};
 use crate::store::rows::format::OwnerId;
+use crate::store::rows::key_hash::{KeyHash, hash};
 use crate::store::rows::{
     Change, Edit, Finish, FirstHolder, NoticeSupport, Page, Row, Rows, Swept, Written,
 };
@@ -20,16 +20,10 @@ use crate::store::{Key, StoreError};
 /// Autovacuum comes once a minute at best, and a busy manager leaves millions of dead rows by then.
 const WRITES_PER_VACUUM: u64 = 50_000;
 
-/// The SHA-256 of a key, which fits an index as a long key would not.
-type KeyHash = [u8; 32];
 /// A key's hash, the key, and what to write there.
 type Target<'a, T> = (KeyHash, &'a Key, T);
 /// What a statement did with each key. It leaves out those for which that is `Written::No`.
 type Outcomes = HashMap<KeyHash, Written>;
-
-fn hash(key: &Key) -> KeyHash {
-    Sha256::digest(&**key).into()
-}
 
 #[async_trait]
 impl Rows for Connection {

@@ -16,6 +16,7 @@ mod change;
 mod dialer;
 mod edit;
 pub(crate) mod format;
+pub(crate) mod key_hash;
 mod plan;
 mod polling;
 mod round;

@@ -31,7 +31,7 @@ pub(crate) fn private_key(pem: &[u8]) -> Result<PrivateKeyDer<'static>, String> 
 }
 
 /// Adds the likely cause, for text that the builder was given.
-pub(crate) fn with_advice(why: String, pem: &[u8]) -> String {
+pub(super) fn with_advice(why: String, pem: &[u8]) -> String {
     let may_be_path = !pem.trim_ascii().is_empty() && !pem.trim_ascii().contains(&b'\n');
     match may_be_path {
         true => format!("{why}; give the file's contents, not its path"),
