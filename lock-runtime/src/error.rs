@@ -2,10 +2,11 @@
 
 use std::error::Error;
 use std::fmt;
-use std::iter::successors;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::model::Holder;
+use crate::store::{StoreError, WithSources};
 
 /// Why a call did not get, or did not keep, its lock.
 ///
@@ -33,6 +34,8 @@ pub enum LockError {
         key: String,
         /// Who had it, or was next in line for it, when last seen.
         holder: Holder,
+        /// As [`LockError::retry_after`] gives it.
+        retry_after: Option<Duration>,
     },
     /// The store could not be reached, did not answer in time, or refused the request; or the
     /// caller's runtime was too busy to take the lock.
@@ -143,6 +146,32 @@ impl LockError {
         matches!(self, Self::Lost { .. })
     }
 
+    /// Whether the same call may work if it is made again later: the key was busy, or the store had
+    /// a fault that may pass, such as a timeout or a failover. The body did not start.
+    ///
+    /// It is false for a lasting refusal, such as a wrong password, and for every other error. A
+    /// [`Lost`](Self::Lost) body did start, so only its author knows whether a retry is safe.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Busy { holder, .. } => !holder.encloses_the_call(),
+            Self::Unavailable { cause, .. } => {
+                cause.downcast_ref().is_some_and(StoreError::is_transient)
+            }
+            _ => false,
+        }
+    }
+
+    /// For a busy key whose holder [has ended](Holder::has_ended), the time from this error until
+    /// that holder's claim runs out. It suits a `Retry-After` header. Others may get the key first.
+    ///
+    /// It is `None` while the holder runs, since its lease doesn't say when it will finish.
+    pub fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Busy { retry_after, .. } => *retry_after,
+            _ => None,
+        }
+    }
+
     pub(crate) fn unavailable(
         key: Option<&str>,
         cause: impl Error + Send + Sync + 'static,
@@ -201,17 +230,6 @@ impl fmt::Display for LockError {
 }
 
 impl Error for LockError {}
-
-/// Prints an error and each of its sources, on one line.
-pub(crate) struct WithSources<'a>(pub &'a (dyn Error + 'static));
-
-impl fmt::Display for WithSources<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.0)?;
-        successors(self.0.source(), |&error| error.source())
-            .try_for_each(|source| write!(f, ": {source}"))
-    }
-}
 
 impl fmt::Display for LossReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

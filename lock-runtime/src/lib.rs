@@ -49,7 +49,7 @@
 //! | `backend` | The module `backend`, for a store of your own |
 //! | `tls` | TLS to the server, through rustls |
 //! | `serde` | `remember` and `Lock::run_once`, which store a result as JSON |
-//! | `metrics` | Histograms and counters, through the `metrics` crate |
+//! | `metrics` | Histograms, counters and gauges, through the `metrics` crate |
 //! | `cli` | The `lockctl` binary |
 
 #![warn(missing_docs)]

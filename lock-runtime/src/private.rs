@@ -62,7 +62,7 @@ pub fn site_lock(
     keys: Vec<String>,
 ) -> Lock {
     let label = Label {
-        site: Site::Function(function),
+        site: Site::Named(function),
         template: Some(template),
     };
     let manager = manager.map(|manager| manager.0).or_else(ambient::manager);

@@ -2,9 +2,12 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::LockManager;
+use crate::model::Holder;
+use crate::store::StoreError;
 use crate::store::memory::MemoryServer;
+use crate::{LockError, LockManager, LossReason};
 
 /// An in-memory store that a test controls.
 ///
@@ -98,5 +101,66 @@ impl Default for TestLocks {
 impl fmt::Debug for TestLocks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TestLocks").finish_non_exhaustive()
+    }
+}
+
+/// Each kind of [`LockError`], to test how your code handles it. The error's variants may grow, so
+/// other crates can't write them out.
+///
+/// ```
+/// use lock_runtime::testing::Fault;
+///
+/// assert!(Fault::Outage.error("order:7").is_transient());
+/// assert!(!Fault::Denied.error("order:7").is_transient());
+/// ```
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// [`LockError::Busy`], with this [`retry_after`](LockError::retry_after) and a foreign holder.
+    Busy(Option<Duration>),
+    /// [`LockError::Unavailable`] that [may pass](LockError::is_transient).
+    Outage,
+    /// [`LockError::Unavailable`] that lasts, as for a wrong password.
+    Denied,
+    /// [`LockError::Lost`].
+    Lost(LossReason),
+    /// [`LockError::AlreadyDone`].
+    AlreadyDone,
+    /// [`LockError::Lapsed`].
+    Lapsed,
+    /// [`LockError::Refused`].
+    Refused,
+    /// [`LockError::Config`], which has no key.
+    Config,
+    /// [`LockError::NoManager`].
+    NoManager,
+    /// [`LockError::ShutDown`].
+    ShutDown,
+}
+
+impl Fault {
+    /// The error that a call for `key` would get.
+    pub fn error(self, key: impl Into<String>) -> LockError {
+        let (key, holder) = (key.into(), Holder::unknown());
+        match self {
+            Self::Busy(retry_after) => LockError::Busy {
+                key,
+                holder,
+                retry_after,
+            },
+            Self::Outage => {
+                LockError::unavailable(Some(&key), StoreError::transient("a simulated outage"))
+            }
+            Self::Denied => {
+                LockError::unavailable(Some(&key), StoreError::rejected("a simulated denial"))
+            }
+            Self::Lost(reason) => LockError::Lost { key, reason },
+            Self::AlreadyDone => LockError::AlreadyDone { key, holder },
+            Self::Lapsed => LockError::Lapsed { key },
+            Self::Refused => LockError::refused(Some(&key), "a simulated mistake"),
+            Self::Config => LockError::config("a simulated mistake"),
+            Self::NoManager => LockError::NoManager { key: Some(key) },
+            Self::ShutDown => LockError::ShutDown { key: Some(key) },
+        }
     }
 }

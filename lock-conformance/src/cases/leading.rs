@@ -26,6 +26,7 @@ cases![
     stopping_waits_for_a_shutdown_or_the_end_of_the_hold,
     a_note_is_shown_verbatim_and_only_for_its_own_hold,
     a_note_over_256_bytes_is_refused,
+    a_name_is_shown_in_place_of_the_file_and_line,
     a_local_successor_shows_its_own_note,
 ];
 
@@ -221,4 +222,16 @@ async fn a_local_successor_shows_its_own_note(Managers { a, b, .. }: Managers) {
         assert_eq!(shown.unwrap().unwrap(), note);
     };
     futures_util::future::join_all(["x", "x", "y", "x", "y", "y"].map(call)).await;
+}
+
+async fn a_name_is_shown_in_place_of_the_file_and_line(Managers { a, b, .. }: Managers) {
+    let name = "nightly report; für \"all\" %s";
+    let _guard = a.lock("k").name(name).note("n").acquire().await.unwrap();
+    let info = b.inspect("k").await.unwrap().unwrap();
+    let holder = &info.holders[0];
+    assert_eq!((holder.function(), holder.note()), (Some(name), Some("n")));
+
+    for name in ["", " ", "a\x1fb", "a\nb", "x".repeat(257).leak()] {
+        assert_refused(a.lock("other").name(name).acquire().await, "a name must");
+    }
 }

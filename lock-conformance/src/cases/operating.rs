@@ -2,7 +2,7 @@
 
 use std::future::pending;
 
-use lock_runtime::{LockError, LossReason, Mode};
+use lock_runtime::{LockError, LossReason, Mode, OnLost};
 use tokio::sync::oneshot;
 
 use crate::harness::Managers;
@@ -16,6 +16,9 @@ cases![
     force_release_ends_a_min_hold,
     shutdown_lets_bodies_finish_within_the_grace,
     shutdown_ends_the_rest_as_lost,
+    a_running_body_may_take_further_keys_during_the_grace,
+    what_a_body_takes_or_awaits_during_the_grace_ends_with_it,
+    only_a_holder_that_has_ended_gives_a_time_to_retry,
 ];
 
 async fn inspect_shows_holders_waiters_and_the_time_left(Managers { a, b, c }: Managers) {
@@ -73,7 +76,7 @@ async fn shutdown_lets_bodies_finish_within_the_grace(Managers { a, b, .. }: Man
         enter.send(()).unwrap();
         let ended = waiter.await.unwrap();
         assert!(matches!(ended, Err(LockError::ShutDown { .. })));
-        let refused = a.lock("new").acquire().await;
+        let refused = tokio::spawn(a.lock("new").acquire()).await.unwrap();
         assert!(matches!(refused, Err(LockError::ShutDown { .. })));
         a.lock("k").run(async |_| "nested calls go on").await
     });
@@ -107,4 +110,69 @@ async fn shutdown_ends_the_rest_as_lost(Managers { a, b, .. }: Managers) {
     assert!(left.iter().all(|info| info.holders[0].is_lingering()));
     assert_lost(call.await.unwrap(), LossReason::ShutDown);
     assert_lost(guard.release().await, LossReason::ShutDown);
+}
+
+async fn a_running_body_may_take_further_keys_during_the_grace(Managers { a, b, c }: Managers) {
+    let (theirs, voucher) = (hold(&b, "theirs").await, detached(&a, "detached").await);
+    let call = a.lock("k").run(async |held| {
+        a.lock("theirs").wait(LONG).run(async |_| ()).await?;
+        held.stopping().await;
+        a.lock("free").run(async |_| ()).await?;
+        a.lock("detached")
+            .resume(&voucher)
+            .run(async |_| ())
+            .await?;
+        Ok::<_, LockError>(a.lock("leader").lead(async |_| ()).await)
+    });
+    let shutdown = async {
+        in_line(&c, "theirs", 1).await;
+        let (_, released) = tokio::join!(biased; a.shutdown(LONG), theirs.release());
+        released.unwrap();
+    };
+    let leader = tokio::join!(call, shutdown).0.unwrap().unwrap();
+    assert!(matches!(leader, Err(LockError::ShutDown { .. })));
+    assert_eq!(c.list("").await.unwrap(), []);
+}
+
+async fn what_a_body_takes_or_awaits_during_the_grace_ends_with_it(
+    Managers { a, b, .. }: Managers,
+) {
+    let _theirs = hold(&b, "theirs").await;
+    let (enter, entered) = oneshot::channel();
+    let call = a.lock("k").on_lost(OnLost::Finish).run(async |held| {
+        enter.send(()).unwrap();
+        held.stopping().await;
+        let taken = a.lock("free").run(|_| pending::<()>());
+        let outcomes = tokio::join!(taken, a.lock("theirs").wait_forever().acquire());
+        (outcomes, a.lock("late").acquire().await)
+    });
+    let shutdown = async {
+        entered.await.unwrap();
+        within(LONG, "it ends with the grace", a.shutdown(ms(3000))).await;
+    };
+    let ((taken, awaited), late) = tokio::join!(call, shutdown).0.unwrap();
+    assert_lost(taken, LossReason::ShutDown);
+    assert!(matches!(awaited, Err(LockError::ShutDown { .. })));
+    assert!(matches!(late, Err(LockError::ShutDown { .. })));
+    for lingering in ["k", "free"] {
+        b.force_release(lingering).await.unwrap();
+    }
+}
+
+async fn only_a_holder_that_has_ended_gives_a_time_to_retry(Managers { a, b, .. }: Managers) {
+    let guard = a.lock("k").min_hold(ms(600_000)).acquire().await.unwrap();
+    for locks in [&a, &b] {
+        let busy = locks.lock("k").acquire().await.unwrap_err();
+        assert!(
+            busy.is_transient() && busy.retry_after().is_none(),
+            "{busy:?}"
+        );
+    }
+    guard.release().await.unwrap();
+    for locks in [&a, &b] {
+        let busy = locks.lock("k").acquire().await.unwrap_err();
+        let due = busy.retry_after().unwrap();
+        assert!((ms(540_000)..=ms(600_001)).contains(&due), "{due:?}");
+    }
+    b.force_release("k").await.unwrap();
 }

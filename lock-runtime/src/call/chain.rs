@@ -7,6 +7,7 @@ use tokio::task;
 
 use super::key_use::KeyUse;
 use crate::engine::Handle;
+use crate::store::Key;
 
 thread_local! {
     /// The keys of the bodies that are on this thread's stack right now, outermost first.
@@ -29,6 +30,15 @@ pub(super) fn capture() -> Vec<Arc<KeyUse>> {
     CHAIN.with_borrow(|chain| {
         let of_this_task = chain.iter().filter(|(task, _)| *task == task::try_id());
         of_this_task.map(|(_, outer)| outer.clone()).collect()
+    })
+}
+
+/// The key of each hold in the chain, outermost first.
+pub(super) fn keys() -> Vec<Key> {
+    CHAIN.with_borrow(|chain| {
+        let holds =
+            (chain.iter()).filter(|(task, outer)| *task == task::try_id() && !outer.is_nested());
+        holds.map(|(_, outer)| outer.ticket.key.clone()).collect()
     })
 }
 

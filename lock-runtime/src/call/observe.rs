@@ -8,6 +8,8 @@ use crate::engine::Clock;
 use crate::error::LockError;
 use crate::model::{LOG_TARGET, Moment, Site};
 
+const MAX_NAME: usize = 256;
+
 /// One call, from asking for its lock to giving it up.
 ///
 /// Its spans are never entered, so that `Span::current()` in a body is still the body's own.
@@ -15,6 +17,9 @@ use crate::model::{LOG_TARGET, Moment, Site};
 pub(crate) struct Observation {
     #[cfg(feature = "metrics")]
     label: Label,
+    /// The gauge that counts the call now. It is kept, so that the same recorder takes the call off.
+    #[cfg(feature = "metrics")]
+    gauge: Option<metrics::Gauge>,
     clock: Clock,
     span: Span,
     stage: Stage,
@@ -25,7 +30,7 @@ pub(crate) struct Observation {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Label {
     pub site: Site,
-    #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
+    /// `None` for the builder.
     pub template: Option<&'static str>,
 }
 
@@ -37,10 +42,14 @@ enum Stage {
 }
 
 impl Observation {
-    pub fn waiting(label: Label, keys: &[String], clock: Clock) -> Self {
+    #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
+    pub fn waiting(label: Label, keys: &[String], is_standby: bool, clock: Clock) -> Self {
         Self {
             #[cfg(feature = "metrics")]
             label,
+            // A standby for leader waits for ever, and would look like a stuck caller.
+            #[cfg(feature = "metrics")]
+            gauge: (!is_standby).then(|| label.raise("distributed_lock_waiting")),
             clock,
             span: debug_span!(target: LOG_TARGET, "lock.wait", ?keys, function = %label.site),
             stage: Stage::Waiting,
@@ -103,6 +112,9 @@ impl Observation {
                 Stage::Holding | Stage::Ended => "distributed_lock_hold_seconds",
             };
             metrics::histogram!(name, "key" => self.label.text()).record(self.elapsed());
+            self.gauge.iter().for_each(|gauge| gauge.decrement(1));
+            self.gauge =
+                (next == Stage::Holding).then(|| self.label.raise("distributed_lock_held"));
         }
         self.stage = next;
     }
@@ -127,8 +139,32 @@ impl Drop for Observation {
     }
 }
 
+impl Label {
+    /// Gives the reason if the builder's `name` can't be stored beside a holder's other fields.
+    pub fn check(&self) -> Result<(), String> {
+        match (self.site, self.template) {
+            (Site::Named(name), None)
+                if name.trim().is_empty()
+                    || name.len() > MAX_NAME
+                    || name.contains(char::is_control) =>
+            {
+                Err(format!(
+                    "a name must not be blank, have a control character or be over {MAX_NAME} bytes"
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 #[cfg(feature = "metrics")]
 impl Label {
+    fn raise(&self, name: &'static str) -> metrics::Gauge {
+        let gauge = metrics::gauge!(name, "key" => self.text());
+        gauge.increment(1);
+        gauge
+    }
+
     fn text(&self) -> metrics::SharedString {
         self.template
             .map_or_else(|| self.site.to_string().into(), Into::into)

@@ -23,5 +23,8 @@ pub(super) fn trouble(key: &str, trouble: &Trouble) {
         Trouble::ResultNotStored(fault) => {
             warn!(target: LOG_TARGET, ?key, error = %fault.in_full(), "a result may not be stored; its work may be done again");
         }
+        Trouble::MayDeadlock { site, held, holder } => {
+            warn!(target: LOG_TARGET, ?key, ?held, function = %site, %holder, "possible deadlock: a call has waited 10 s for a lock while it holds others");
+        }
     }
 }

@@ -20,9 +20,9 @@ use tokio::sync::mpsc::UnboundedSender;
 
 pub(crate) use self::clock::Clock;
 pub(crate) use self::handle::{Config, Handle};
-pub(crate) use self::table::Looks;
 pub(crate) use self::table::ticket::{Failure, Ticket};
 use self::table::{Effects, KeyState, Owners, Step, Table};
+pub(crate) use self::table::{Looks, Nesting};
 use crate::model::{BodyTimes, Holder, Moment, Standing, VoucherId};
 use crate::store::{Answer, ClientId, Identity, Key, Lane, Notice, Owner, Request, Session, Store};
 
@@ -202,7 +202,7 @@ impl Engine {
         }
     }
 
-    /// Refuses new callers at once, and returns when nothing is held or owed any more.
+    /// Refuses all callers but those in a running body, and returns when nothing is held or owed any more.
     pub async fn shut_down(self: &Arc<Self>, grace: Duration) {
         if self.is_forked() {
             return;

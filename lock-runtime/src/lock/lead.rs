@@ -38,6 +38,28 @@ impl Lock {
     /// # }
     /// ```
     ///
+    /// The body is called once for each term, so it can borrow what it captures, but not mutably.
+    /// Put state that outlasts a term in a mutex:
+    ///
+    /// ```
+    /// # use lock_runtime::{LockError, testing::TestLocks};
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), LockError> {
+    /// # let store = TestLocks::new();
+    /// # let locks = store.manager();
+    /// # let leader = tokio::spawn(async move {
+    /// let terms = tokio::sync::Mutex::new(0);
+    /// locks.lock("scheduler").lead(async |_| {
+    ///     let mut terms = terms.lock().await;
+    ///     *terms += 1;
+    /// #   if *terms == 1 { store.lose("scheduler") }
+    /// }).await?;
+    /// # Ok::<_, LockError>(terms.into_inner()) });
+    /// # assert_eq!(leader.await.unwrap()?, 2);
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`LockError::ShutDown`] if the manager shuts down before a body has ended with its lock.
@@ -48,6 +70,8 @@ impl Lock {
     /// # Cancel safety
     ///
     /// As for [`run`](Self::run). A term that is cut short lingers for 1 s.
+    // An `AsyncFnMut` bound would allow mutable borrows. But the compiler then infers no argument
+    // type for a plain closure, and can't prove `Send` for a spawned leader whose body borrows.
     pub async fn lead<F, Fut>(self, mut body: F) -> Result<Fut::Output, LockError>
     where
         F: FnMut(Held) -> Fut,

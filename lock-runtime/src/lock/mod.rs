@@ -16,7 +16,7 @@ pub use self::guard::LockGuard;
 pub use self::held::Held;
 use crate::call::{Label, Spec};
 use crate::engine::Handle;
-use crate::model::{Mode, OnCancel, OnLost, Options, Voucher};
+use crate::model::{Mode, OnCancel, OnLost, Options, Site, Voucher};
 
 /// A lock call being put together, from [`LockManager::lock`](crate::LockManager::lock) or
 /// [`lock_all`](crate::LockManager::lock_all).
@@ -128,6 +128,16 @@ impl Lock {
     /// exits, or the key may stay taken for its lease.
     pub fn await_release(mut self, await_release: bool) -> Self {
         self.0.options.leaves_early = !await_release;
+        self
+    }
+
+    /// Names the call in metrics, logs and [`Holder::function`](crate::Holder::function), in place of
+    /// its file and line, which change with each edit. Calls with one name count as one function
+    /// when a [linger](OnCancel::Linger) is sized.
+    ///
+    /// The call is refused if the name is blank, has a control character or is over 256 bytes.
+    pub fn name(mut self, name: &'static str) -> Self {
+        self.0.label.site = Site::Named(name);
         self
     }
 

@@ -84,8 +84,10 @@ impl LockManager {
         Lock::new(Some(self.0.clone()), label, keys.collect())
     }
 
-    /// Refuses new calls, ends the waiting ones, and gives running bodies `grace` to finish.
-    /// The rest lose their locks, and their keys [linger](crate::OnCancel::Linger). It returns when
+    /// Refuses new calls, ends the waiting ones, and gives running bodies `grace` to finish. Until
+    /// then such a body may still take further keys, but code that only has a guard may not.
+    ///
+    /// Bodies that outlast the grace lose their locks, and their keys [linger](crate::OnCancel::Linger). It returns when
     /// the store has been told of every lock, or a request timeout later if it doesn't answer.
     ///
     /// # Cancel safety

@@ -116,7 +116,7 @@ impl Holder {
         self.process().map(|process| process.who.pid)
     }
 
-    /// The path of the locked function, or the file and line of a call to the builder.
+    /// The path of the locked function, or the builder's [`name`](crate::Lock::name), or else its file and line.
     pub fn function(&self) -> Option<&str> {
         self.process().map(|process| &*process.who.function)
     }

@@ -157,7 +157,7 @@ mod tests {
         }
 
         fn run(&mut self, site: &'static str, millis: u64) -> StartedBody {
-            let body = StartedBody::new(Site::Function(site), &Options::default(), self.now);
+            let body = StartedBody::new(Site::Named(site), &Options::default(), self.now);
             self.now = self.now + ms(millis);
             body
         }

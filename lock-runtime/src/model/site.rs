@@ -6,8 +6,8 @@ use std::panic::Location;
 /// The code that asked for a lock.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Site {
-    /// The path of a function that carries the attribute.
-    Function(&'static str),
+    /// The path of a function that carries the attribute, or the builder's `name`.
+    Named(&'static str),
     /// A call of the builder.
     Call(&'static Location<'static>),
 }
@@ -15,7 +15,7 @@ pub(crate) enum Site {
 impl fmt::Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Function(path) => f.write_str(path),
+            Self::Named(name) => f.write_str(name),
             Self::Call(at) => write!(f, "{}:{}", at.file(), at.line()),
         }
     }

@@ -88,6 +88,9 @@ pub const RECENT_TIME: Duration = ms(20_000);
 /// For how long after it meets a linger a process serves the key's newest caller first.
 pub const NEWEST_FIRST: Duration = ms(10_000);
 
+/// A nested call that has waited this long logs a possible deadlock. The message names this time.
+pub const SUSPECT_WAIT: Duration = Duration::from_secs(10);
+
 // A server that may have forgotten its locks.
 
 /// A manager that has lost its server starts a dial at least this often.

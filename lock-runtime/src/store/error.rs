@@ -2,10 +2,10 @@
 
 use std::error::Error;
 use std::fmt;
+use std::iter::successors;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use crate::error::WithSources;
 use crate::model::Moment;
 
 /// Set to the time by which a connection had run all the requests that timed out on it.
@@ -187,5 +187,16 @@ impl fmt::Display for StoreError {
 impl Error for StoreError {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
         Some(self.detail.source.as_deref()?)
+    }
+}
+
+/// Prints an error and each of its sources, on one line.
+pub(crate) struct WithSources<'a>(pub &'a (dyn Error + 'static));
+
+impl fmt::Display for WithSources<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.0)?;
+        successors(self.0.source(), |&error| error.source())
+            .try_for_each(|source| write!(f, ": {source}"))
     }
 }

@@ -50,7 +50,7 @@ use async_trait::async_trait;
 pub use self::credentials::Credentials;
 pub(crate) use self::credentials::Provider;
 pub use self::error::StoreError;
-pub(crate) use self::error::{Delay, ErrorKind};
+pub(crate) use self::error::{Delay, ErrorKind, WithSources};
 pub(crate) use self::identity::{ClientId, Identity};
 #[cfg(test)]
 pub(crate) use self::link::GracePeriod;

@@ -25,7 +25,7 @@ async fn measure(work: impl Future<Output = ()>) -> BTreeMap<String, Vec<u64>> {
             DebugValue::Histogram(samples) => {
                 samples.iter().map(|sample| sample.0 as u64).collect()
             }
-            DebugValue::Gauge(_) => panic!("there are no gauges"),
+            DebugValue::Gauge(calls) => vec![calls.0.abs() as u64],
         };
         series.insert(
             key.key().name().to_owned() + &labels.collect::<String>(),
@@ -95,6 +95,10 @@ async fn every_call_counts_once_under_its_outcome() {
     ] {
         assert_eq!(count(outcome), Some(vec![1]), "{outcome}");
     }
+    for gauge in ["waiting", "held"] {
+        let calls = series.remove(&format!("distributed_lock_{gauge} key=order:<id>"));
+        assert_eq!(calls, Some(vec![0]), "{gauge}");
+    }
     assert_eq!(series.len(), 2, "only the histograms are left: {series:#?}");
 }
 
@@ -116,7 +120,7 @@ async fn the_number_of_series_does_not_grow_with_the_keys() {
     }))
     .await;
 
-    assert_eq!(series.len(), 3 * 3, "{:#?}", series.keys());
+    assert_eq!(series.len(), 3 * 5, "{:#?}", series.keys());
     for label in [
         "order:<id>",
         "from:<id>, to:<id>",
@@ -159,5 +163,22 @@ async fn a_body_that_runs_to_its_end_is_not_counted_as_dropped() {
         series["distributed_lock_calls_total key=job outcome=released"],
         [1]
     );
-    assert_eq!(series.len(), 3, "{series:#?}");
+    assert_eq!(series.len(), 5, "{series:#?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_gauges_count_holders_and_waiters_by_name_but_no_standby() {
+    let manager = logged_locks().manager();
+    let lock = manager.lock("job").name("nightly").wait_forever();
+    let work = |_| std::future::pending::<()>();
+    let series = measure(async {
+        for _ in 0..4 {
+            tokio::spawn(lock.clone().run(work));
+        }
+        tokio::spawn(lock.clone().lead(work));
+        tokio::time::sleep(SECOND).await;
+    });
+    let series = series.await;
+    assert_eq!(series["distributed_lock_held key=nightly"], [1]);
+    assert_eq!(series["distributed_lock_waiting key=nightly"], [3]);
 }

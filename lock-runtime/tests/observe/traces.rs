@@ -246,3 +246,61 @@ async fn a_candidate_logs_a_lasting_refusal_at_a_pace_and_then_leads() {
     assert_lines(&lines, &[&warning(100), &warning(200), &warning(400)]);
     assert!(led_after.unwrap() >= SECOND * 7 / 10);
 }
+
+#[tokio::test(start_paused = true)]
+async fn only_a_nested_call_that_has_waited_ten_seconds_warns_of_a_deadlock_and_only_once() {
+    let locks = logged_locks();
+    let manager = locks.manager();
+    locks.make_busy("b");
+    locks.make_busy("c");
+    let inner = |seconds| {
+        manager
+            .lock_all(["b", "c"])
+            .name("inner")
+            .wait(seconds * SECOND)
+    };
+    let nested = |seconds| {
+        let middle = manager.lock("a").run(move |_| inner(seconds).acquire());
+        manager.lock_all(["a", "z"]).run(|_| middle)
+    };
+
+    inner(60).acquire().await.unwrap_err();
+    nested(9).await.unwrap().unwrap().unwrap_err();
+    assert_lines(&warnings(), &[]);
+
+    // The call goes on to wait for its second key.
+    let free_one = async {
+        tokio::time::sleep(11 * SECOND).await;
+        let lines = warnings();
+        locks.free("b");
+        lines
+    };
+    let (_, lines) = tokio::join!(nested(60), free_one);
+    let facts = r#"key="b" held=["a", "z"] function=inner holder=another client"#;
+    assert_lines(&lines, &[&format!("WARN * possible deadlock* {facts}")]);
+    assert_lines(&warnings(), &[]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deadlock_within_one_process_warns_for_both_calls() {
+    let manager = logged_locks().manager();
+    let nested = async |outer, inner| {
+        let call = manager.lock(outer).name(outer).run(async |_| {
+            tokio::time::sleep(SECOND).await;
+            manager
+                .lock(inner)
+                .wait(11 * SECOND)
+                .run(async |_| ())
+                .await
+        });
+        call.await.unwrap()
+    };
+    let _ = tokio::join!(biased; nested("a", "b"), nested("b", "a"));
+    let mut lines = warnings();
+    lines.sort();
+    let patterns = [
+        r#"WARN * possible deadlock* key="a" held=["b"] * holder=a (host"#,
+        r#"WARN * possible deadlock* key="b" held=["a"] * holder=b (host"#,
+    ];
+    assert_lines(&lines, &patterns);
+}

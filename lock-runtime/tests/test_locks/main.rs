@@ -5,7 +5,7 @@ mod outside_tokio;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use lock_runtime::testing::TestLocks;
+use lock_runtime::testing::{Fault, TestLocks};
 use lock_runtime::{LockError, LossReason, Mode, OnCancel, distributed_lock};
 use tokio::time::{Instant, sleep};
 
@@ -254,4 +254,51 @@ async fn a_watch_gives_one_error_for_an_outage_and_goes_on() {
     );
     locks.set_outage(false);
     assert_eq!(watch.next().await.unwrap().unwrap(), None);
+}
+
+#[test]
+fn each_fault_makes_its_own_kind_of_error() {
+    let cases = [
+        (Fault::Busy(Some(SECOND)), "Busy", true),
+        (Fault::Outage, "Unavailable", true),
+        (Fault::Denied, "Unavailable", false),
+        (Fault::Lost(LossReason::MaxHold), "Lost", false),
+        (Fault::AlreadyDone, "AlreadyDone", false),
+        (Fault::Lapsed, "Lapsed", false),
+        (Fault::Refused, "Refused", false),
+        (Fault::Config, "Config", false),
+        (Fault::NoManager, "NoManager", false),
+        (Fault::ShutDown, "ShutDown", false),
+    ];
+    for (fault, variant, is_transient) in cases {
+        let error = fault.error("k");
+        assert!(format!("{error:?}").starts_with(variant), "{error:?}");
+        assert_eq!(error.is_transient(), is_transient, "{error:?}");
+        assert_eq!(error.key(), (fault != Fault::Config).then_some("k"));
+        assert_eq!(error.retry_after(), error.is_busy().then_some(SECOND));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_is_transient_but_a_call_that_its_own_chain_bars_is_not() {
+    let locks = TestLocks::new();
+    let lock = locks.manager().lock("k").reentrant(false);
+    let barred = lock.clone().run(|_| lock.clone().run(async |_| ()));
+    let barred = barred.await.unwrap().unwrap_err();
+    assert!(barred.is_busy() && !barred.is_transient());
+    locks.set_outage(true);
+    assert!(lock.acquire().await.unwrap_err().is_transient());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lingering_key_is_free_after_its_retry_after() {
+    let locks = TestLocks::new();
+    let hung_up = tokio::time::timeout(SECOND, locks.manager().scope(ship(1, 60 * SECOND)));
+    hung_up.await.unwrap_err();
+    let lock = locks.manager().lock("order:1");
+    let busy = lock.clone().wait(SECOND * 2).acquire().await.unwrap_err();
+    sleep(busy.retry_after().unwrap() - SECOND / 10).await;
+    assert!(lock.clone().acquire().await.unwrap_err().is_busy());
+    sleep(SECOND / 10).await;
+    drop(lock.acquire().await.unwrap());
 }

@@ -102,6 +102,24 @@ async fn no_password_is_ever_shown() {
     assert_unavailable(LockManager::connect(strict.url()).await, "NOAUTH");
 }
 
+#[tokio::test]
+async fn a_server_that_is_down_is_transient_and_a_wrong_password_is_not() {
+    let mut redis = Redis::start_with(&["--requirepass", "right"]);
+    let url = format!("redis://:wrong@{}", redis.address());
+    let errors = async || {
+        let builder = || LockManager::builder(&url).request_timeout(LONG);
+        let call = builder().connect_lazy().unwrap().lock("k").acquire().await;
+        [builder().connect().await.unwrap_err(), call.unwrap_err()]
+    };
+    for error in errors().await {
+        assert!(error.is_unavailable() && !error.is_transient(), "{error}");
+    }
+    redis.kill();
+    for error in errors().await {
+        assert!(error.is_unavailable() && error.is_transient(), "{error}");
+    }
+}
+
 /// Creates the user that docs/deployment.md recommends, with `changes` on top, and gives its URL.
 pub fn documented_user(redis: &Redis, changes: &[&str]) -> String {
     let page = include_str!("../../../docs/deployment.md");

@@ -6,6 +6,8 @@
 mod cancellation;
 mod clock;
 mod crowds;
+#[cfg(feature = "metrics")]
+mod deadlock;
 mod fork;
 mod grace;
 mod hand_over;

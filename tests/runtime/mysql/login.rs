@@ -127,6 +127,7 @@ async fn a_hold_survives_a_change_of_password_and_no_error_shows_one() {
     let url = server.url().replace("root@", "app:s3cr-0@");
     let error = try_connect(&url).await.unwrap_err();
     let shown = format!("{error} {error:?}");
+    assert!(!error.is_transient(), "{shown}");
     assert!(
         shown.contains("Access denied") && !shown.contains("s3cr"),
         "{shown}"

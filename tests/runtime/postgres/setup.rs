@@ -72,6 +72,7 @@ async fn a_password_comes_from_the_url_or_the_provider_and_shows_in_no_error() {
     let wrong = LockManager::builder(url_as(&postgres, "guarded:hunter2"));
     let wrong = wrong.request_timeout(LONG).connect().await;
     assert!(!format!("{wrong:?}").contains("hunter2"));
+    assert!(wrong.as_ref().is_err_and(|error| !error.is_transient()));
     assert_unavailable(wrong, "password authentication failed");
 
     let asked = Arc::new(AtomicUsize::new(0));

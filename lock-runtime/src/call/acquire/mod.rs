@@ -10,8 +10,8 @@ use super::blocking::block_on;
 use super::hold::PerKey;
 use super::key_use::KeyUse;
 use super::observe::Observation;
-use super::{Hold, HoldView, Spec};
-use crate::engine::{Failure, Handle, Ticket};
+use super::{Hold, HoldView, Spec, chain};
+use crate::engine::{Failure, Handle, Nesting, Ticket};
 use crate::error::{LockError, LossReason};
 use crate::model::timing::OFFER_DOUBLINGS;
 use crate::model::{Access, Moment, ResultText, StartedBody, Terms, order_keys};
@@ -84,6 +84,7 @@ struct Acquisition<'a> {
     caller: Caller,
     terms: Terms,
     wait_until: Moment,
+    nesting: Option<Arc<Nesting>>,
     missed_offers: u8,
     restarted_at: Option<Moment>,
     had_late_try: bool,
@@ -123,8 +124,10 @@ async fn acquire_as(caller: Caller, spec: &mut Spec, reentry: Reentry) -> Result
         return Err(LockError::NoManager { key }.into());
     };
 
-    let mut observation = Observation::waiting(spec.label, &spec.keys, manager.engine().clock);
+    let clock = manager.engine().clock;
+    let mut observation = Observation::waiting(spec.label, &spec.keys, spec.options.is_term, clock);
     let terms = valid_keys
+        .and_then(|()| spec.label.check())
         .and_then(|()| manager.check_process())
         .and_then(|()| spec.options.check_outliving(spec.keys.len()))
         .and_then(|()| manager.terms(&spec.options));
@@ -140,6 +143,7 @@ async fn acquire_as(caller: Caller, spec: &mut Spec, reentry: Reentry) -> Result
             .map_err(|reason| LockError::refused(first_key.map(String::as_str), reason))
             .inspect_err(|error| observation.not_acquired(error))?,
         wait_until: observation.started() + spec.options.wait,
+        nesting: nesting(manager, spec, observation.started()),
         missed_offers: 0,
         restarted_at: None,
         had_late_try: false,
@@ -170,6 +174,14 @@ async fn acquire_as(caller: Caller, spec: &mut Spec, reentry: Reentry) -> Result
         observation,
         awaits_release,
     ))
+}
+
+/// What the table should know of the calls around this one, if there are any.
+fn nesting(manager: &Handle, spec: &Spec, began: Moment) -> Option<Arc<Nesting>> {
+    let held = Some(chain::keys()).filter(|held| !held.is_empty())?;
+    // A candidate for leader would wait through the whole grace of a shutdown.
+    let has_grace = !spec.options.is_term && chain::find(manager, |_| true).is_some();
+    Some(Arc::new(Nesting::new(held, has_grace, began)))
 }
 
 impl Acquisition<'_> {
@@ -276,7 +288,11 @@ impl Acquisition<'_> {
                 self.start_again();
                 return Ok(());
             }
-            Failure::Busy(holder) => LockError::Busy { key, holder },
+            Failure::Busy(holder, free_at) => LockError::Busy {
+                key,
+                holder,
+                retry_after: free_at.map(|at| at - self.now()),
+            },
             Failure::Finished(holder, result) => {
                 self.result = Some(result);
                 LockError::AlreadyDone { key, holder }
@@ -310,6 +326,7 @@ impl Acquisition<'_> {
         }
         let earlier = self.uses.iter().rfind(|key_use| !key_use.is_nested());
         ticket.earlier = earlier.map(|key_use| key_use.ticket.clone());
+        ticket.nesting = self.nesting.clone();
         let queued = KeyUse::queue(self.manager, ticket, self.is_reentrant, self.caller.lane());
         self.uses.push(queued);
         &self.uses[self.uses.len() - 1]

@@ -46,6 +46,7 @@ impl Acquisition<'_> {
             Err(LockError::Busy {
                 key: key.to_owned(),
                 holder: self.manager.engine().holder_of(&outer.ticket, standing),
+                retry_after: None,
             })
         })
     }
@@ -66,7 +67,12 @@ impl Acquisition<'_> {
             // No longer than `wait`: the call ahead may be one that this very thread has to poll.
             Caller::Blocking => self.wait_until,
         };
-        let busy = || Failure::Busy(self.manager.engine().holder_of(&ticket, Standing::Active));
+        let busy = || {
+            Failure::Busy(
+                self.manager.engine().holder_of(&ticket, Standing::Active),
+                None,
+            )
+        };
         let entry = async {
             tokio::select! {
                 biased;

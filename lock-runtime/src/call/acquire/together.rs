@@ -71,7 +71,7 @@ impl Acquisition<'_> {
         };
         match outcome {
             Ok(()) => return Ok(()),
-            Err(Failure::Busy(_)) if ticket.is_probe => {
+            Err(Failure::Busy(..)) if ticket.is_probe => {
                 if !std::mem::replace(&mut self.had_grace, true) {
                     self.wait_until = self.wait_until.max(self.now() + grace.min(GRACE[1]));
                 }

@@ -13,6 +13,8 @@ use crate::model::{Moment, Terms};
 pub(super) struct Queue {
     callers: Callers,
     newest_first_until: Option<Moment>,
+    /// The nested callers, by when their wait will look like a deadlock, until that is reported.
+    nested: BTreeSet<(Moment, u64)>,
 }
 
 /// Most keys have one caller at most, which needs no allocation.
@@ -40,6 +42,9 @@ impl Sorted {
 
 impl Queue {
     pub fn push(&mut self, ticket: Arc<Ticket>) {
+        if let Some(nesting) = &ticket.nesting {
+            self.nested.insert((nesting.suspect_at, ticket.id));
+        }
         match &mut self.callers {
             Callers::None => self.callers = Callers::One(ticket),
             Callers::One(first) => {
@@ -64,6 +69,8 @@ impl Queue {
         };
         if was_last {
             *self = Self::default();
+        } else if let Some(nesting) = &ticket.nesting {
+            self.nested.remove(&(nesting.suspect_at, id));
         }
         Some(ticket)
     }
@@ -132,6 +139,22 @@ impl Queue {
         let taken = Vec::from_iter(self.by_arrival().filter(|it| wanted(it)).cloned());
         taken.iter().for_each(|ticket| drop(self.remove(ticket.id)));
         taken
+    }
+
+    /// When the next nested caller's wait will look like a deadlock.
+    pub fn next_suspect_at(&self) -> Option<Moment> {
+        self.nested.first().map(|(at, _)| *at)
+    }
+
+    /// Gives each nested caller once, when its wait looks like a deadlock. It stays queued.
+    pub fn next_suspect(&mut self, now: Moment) -> Option<&Arc<Ticket>> {
+        self.next_suspect_at().filter(|at| *at <= now)?;
+        let (_, id) = self.nested.pop_first()?;
+        match &self.callers {
+            Callers::None => None,
+            Callers::One(only) => Some(only),
+            Callers::Many(many) => many.by_arrival.get(&id),
+        }
     }
 
     pub fn first_deadline(&self) -> Option<Moment> {

@@ -140,9 +140,6 @@ impl Resumption {
 
     /// Turns away the callers whose time is up, and ends a try that no one wants.
     pub fn give_up_overdue(&mut self, step: &mut Step<'_>) -> Option<Ended> {
-        if step.is_shut_down() {
-            self.fail_all(&Failure::ShutDown, step);
-        }
         while self.gives_up_at(step).is_some_and(|at| at <= step.now)
             && let Some(caller) = self.callers.pop_first_deadline()
         {

@@ -11,7 +11,7 @@ use super::look::Report;
 use super::owners::Owners;
 use super::ticket::{Failure, Ticket};
 use crate::error::LossReason;
-use crate::model::{BodyTimes, Moment};
+use crate::model::{BodyTimes, Holder, Moment, Site};
 use crate::store::{Delay, Identity, Key, Op, Owner, Request, StoreError};
 
 /// `Store::holds_back`.
@@ -54,6 +54,12 @@ pub(crate) enum Trouble {
     ReleaseFailed(StoreError),
     ResultDelayed(StoreError),
     ResultNotStored(StoreError),
+    /// A call at `site` has waited long for `holder`, while its call chain holds `held`.
+    MayDeadlock {
+        site: Site,
+        held: Vec<Key>,
+        holder: Holder,
+    },
 }
 
 /// The surroundings of one event on one key.
@@ -120,6 +126,10 @@ impl Step<'_> {
 
     pub(super) fn report(&mut self, trouble: Trouble) {
         self.effects.troubles.push((self.key.clone(), trouble));
+    }
+
+    pub(super) fn is_past_grace(&self) -> bool {
+        self.common.grace_ends.is_some_and(|ends| ends <= self.now)
     }
 
     pub(super) fn is_shut_down(&self) -> bool {

@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::end::HoldEnd;
+use super::nesting::Nesting;
 use crate::error::LossReason;
 use crate::model::{
     Aftermath, BodyTimes, Holder, Legacy, Moment, ResultText, Site, StartedBody, Terms,
@@ -37,6 +38,8 @@ pub(crate) struct Ticket {
     pub earlier: Option<Arc<Ticket>>,
     /// It only tries whether the key is free, so its failure is not the call's.
     pub is_probe: bool,
+    /// Set if its call runs inside other locked calls.
+    pub nesting: Option<Arc<Nesting>>,
     state: Mutex<State>,
     changed: Notify,
 }
@@ -79,7 +82,8 @@ pub(super) enum Left {
 /// Why a ticket won nothing.
 #[derive(Debug, Clone)]
 pub(crate) enum Failure {
-    Busy(Holder),
+    /// With the time at which the key is due to be free, where that is known.
+    Busy(Holder, Option<Moment>),
     /// Only for a caller that would take a result.
     Finished(Holder, ResultText),
     Lapsed,
@@ -101,6 +105,7 @@ impl Ticket {
             missed_offers: 0,
             earlier: None,
             is_probe: false,
+            nesting: None,
             state: Mutex::new(State {
                 phase: Phase::Queued,
                 token: 0,
@@ -267,6 +272,11 @@ impl Ticket {
         let mut state = self.state.lock();
         debug_assert!(matches!(state.phase, Phase::Queued));
         state.phase = Phase::Failed(failure);
+    }
+
+    /// Whether a running body asks for it, which a shutdown's grace allows.
+    pub(super) fn has_grace(&self) -> bool {
+        self.nesting.as_ref().is_some_and(|it| it.has_grace)
     }
 
     pub(super) fn take_legacy(&self) -> Option<Legacy> {

@@ -155,14 +155,21 @@ impl Waiter {
     }
 
     pub fn is_blocked(&self) -> bool {
-        matches!(self.obstacle(), Some(Failure::Busy(_)))
+        matches!(self.obstacle(), Some(Failure::Busy(..)))
     }
 
     /// Whether the store's last refusal also applies to a caller with this access.
     pub fn speaks_for(&self, access: Access) -> bool {
         let bars_all = |holder: &Holder| holder.is_foreign() || holder.mode() == Some(Mode::Write);
         access == self.terms.access
-            || matches!(self.obstacle(), Some(Failure::Busy(holder)) if bars_all(holder))
+            || matches!(self.obstacle(), Some(Failure::Busy(holder, _)) if bars_all(holder))
+    }
+
+    pub fn last_holder(&self) -> Option<&Holder> {
+        match &self.obstacle {
+            Some(Failure::Busy(holder, _)) => Some(holder),
+            _ => None,
+        }
     }
 
     pub fn last_fault(&self) -> Option<&StoreError> {
@@ -244,7 +251,8 @@ impl Waiter {
 
     /// While the store is not answering, callers must hear `Unavailable`, and not its last "busy".
     fn forget_refusal(&mut self) {
-        self.obstacle.take_if(|old| matches!(old, Failure::Busy(_)));
+        self.obstacle
+            .take_if(|old| matches!(old, Failure::Busy(..)));
     }
 
     /// Takes in the refusal of the request that was sent at `sent`.
@@ -280,8 +288,11 @@ impl Waiter {
             self.retry
                 .ask_by(step.now + expires_in + Duration::from_millis(1));
         }
+        // A holder that still runs may renew or release at any time, so its expiry says nothing.
+        let kept_for = blocked.expires_in.filter(|_| blocked.holder.has_ended());
+        let busy = Failure::Busy(blocked.holder, kept_for.map(|time| step.now + time));
         // If the waiter was called in meanwhile, this refusal is out of date.
-        self.obstacle = (!self.is_urgent).then_some(Failure::Busy(blocked.holder));
+        self.obstacle = (!self.is_urgent).then_some(busy);
     }
 
     /// Takes in the failure of the request that was sent at `sent`.

@@ -16,7 +16,7 @@ const RELEASE: Op = Op::Release {
 };
 
 fn acquire(access: Access) -> Op {
-    let (owner, site, note) = (Owner(1), Site::Function("test"), None);
+    let (owner, site, note) = (Owner(1), Site::Named("test"), None);
     let (place, hand_over) = (Place::BACK, None);
     Op::Acquire {
         remembers: false,

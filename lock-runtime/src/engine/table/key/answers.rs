@@ -232,9 +232,7 @@ impl KeyState {
         step: &mut Step<'_>,
     ) -> bool {
         let owner = grant.claim.owner;
-        if !step.is_shut_down()
-            && let Some(first) = self.queue.pop_with(terms)
-        {
+        if let Some(first) = self.queue.pop_with(terms) {
             grant.offer(first, step);
             while terms.access == Access::Read
                 && let Some(reader) = self.queue.pop_if(|next| next.terms == *terms)

@@ -62,14 +62,18 @@ pub(crate) struct KeyState {
 
 /// Events from callers.
 impl KeyState {
-    pub fn arrive(&mut self, ticket: Arc<Ticket>, step: &Step<'_>) {
+    pub fn arrive(&mut self, ticket: Arc<Ticket>, step: &mut Step<'_>) {
+        // With no grant left, the engine may have stopped, and could release nothing.
+        if step.is_shut_down() && !(ticket.has_grace() && step.common.grants > 0) {
+            return step.turn_away(ticket, Failure::ShutDown);
+        }
         if let Some(&voucher) = ticket.terms.resume.as_deref() {
             return self.arrive_with(voucher, ticket);
         }
         // The waiter knows that the key is finished, but doesn't keep the result.
         if let Some(waiter) = &mut self.waiter
             && ticket.terms.remembers
-            && matches!(waiter.obstacle(), Some(Failure::Busy(holder)) if holder.is_finished())
+            && matches!(waiter.obstacle(), Some(Failure::Busy(holder, _)) if holder.is_finished())
         {
             waiter.called_in(step.now);
         }
@@ -133,6 +137,18 @@ impl KeyState {
             });
         }
         self.update_releases(step, |_| {});
+        self.turn_away_for_shutdown(step);
+    }
+
+    /// Fails the callers that a shutdown's grace does not cover. Once that is over, it covers none.
+    fn turn_away_for_shutdown(&mut self, step: &mut Step<'_>) {
+        let is_over = step.is_past_grace();
+        let resuming = self.resumptions.iter_mut().map(|it| &mut it.callers);
+        for queue in resuming.chain([&mut self.queue]) {
+            for ticket in queue.take_all(|ticket| is_over || !ticket.has_grace()) {
+                step.turn_away(ticket, Failure::ShutDown);
+            }
+        }
     }
 }
 
@@ -140,8 +156,8 @@ impl KeyState {
 impl KeyState {
     /// Does all that is due, and says when to look again. `None` means there is nothing to keep.
     pub(super) fn advance(&mut self, step: &mut Step<'_>) -> Option<Moment> {
-        if step.is_shut_down() {
-            self.fail_front(&Failure::ShutDown, |_| true, step);
+        if step.is_past_grace() {
+            self.turn_away_for_shutdown(step);
         }
         self.pause_ends.take_if(|ends| *ends <= step.now);
         self.queue.advance(step.now);
@@ -166,7 +182,9 @@ impl KeyState {
             releases,
             self.pause_ends,
         ];
-        times.into_iter().flatten().min()
+        let due = times.into_iter().flatten().min()?;
+        let grace_ends = step.common.grace_ends.filter(|ends| *ends > step.now);
+        Some(grace_ends.map_or(due, |ends| ends.min(due)))
     }
 
     /// Takes in a new grant, which has been offered to its callers.
@@ -174,6 +192,9 @@ impl KeyState {
         let owner = grant.claim.owner;
         if self.doubted_at >= Some(grant.lease.began) {
             grant.lease.doubt(step.now);
+        }
+        if let Some(at) = step.common.grace_ends {
+            grant.lease.end.limit(at, LossReason::ShutDown);
         }
         if grant.claim.access == Access::Write {
             self.writer = Some(owner);

@@ -3,12 +3,12 @@
 use humantime::format_duration;
 
 use super::KeyState;
-use crate::engine::table::Step;
 use crate::engine::table::release::Release;
 use crate::engine::table::spares::Spares;
 use crate::engine::table::ticket::{Failure, Ticket};
 use crate::engine::table::waiter::Waiter;
-use crate::model::{Access, Moment, Terms};
+use crate::engine::table::{Step, Trouble};
+use crate::model::{Access, Holder, Moment, Terms};
 use crate::store::{Delay, Owner, Place, StoreError};
 
 /// A new waiter hurries this many failed releases, in case their entries are in its way.
@@ -23,6 +23,7 @@ impl KeyState {
                 self.ask_if_due(step);
             }
         }
+        let suspect = self.report_suspects(step);
         self.turn_away_overdue(step);
         self.give_up_lost_spares(step);
         self.waiter
@@ -41,7 +42,32 @@ impl KeyState {
         });
         let waiter = self.waiter.as_ref().map(|waiter| waiter.due());
         let spares = self.spares.as_ref().and_then(|spares| spares.due(step.now));
-        [deadline, waiter, spares].into_iter().flatten().min()
+        [deadline, waiter, spares, suspect]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    /// Warns of the nested callers whose wait looks like a deadlock, and says when the next will.
+    fn report_suspects(&mut self, step: &mut Step<'_>) -> Option<Moment> {
+        if self.queue.next_suspect_at()? <= step.now {
+            // While no holder is known, the store is to blame. Its next answer brings us back here.
+            let holder = self.last_known_holder(step)?;
+            while let Some(ticket) = self.queue.next_suspect(step.now) {
+                if let Some(held) = ticket.nesting.as_ref().and_then(|it| it.take_keys()) {
+                    let (site, holder) = (ticket.site, holder.clone());
+                    step.report(Trouble::MayDeadlock { site, held, holder });
+                }
+            }
+        }
+        self.queue.next_suspect_at()
+    }
+
+    fn last_known_holder(&self, step: &Step<'_>) -> Option<Holder> {
+        match self.writer.and_then(|owner| self.grants.get(owner)) {
+            Some(writer) => Some(writer.holder(step)),
+            None => self.waiter.as_ref()?.last_holder().cloned(),
+        }
     }
 
     /// Fails the callers whose wait is over. While a request is unanswered, they get up to one
@@ -79,7 +105,7 @@ impl KeyState {
             return None;
         }
         if let Some(writer) = self.writer.and_then(|owner| self.grants.get(owner)) {
-            return Some(Failure::Busy(writer.holder(step)));
+            return Some(Failure::Busy(writer.holder(step), None));
         }
         let waiter = self.waiter.as_ref()?;
         let is_for_head = waiter.speaks_for(self.queue.head()?.terms.access);
@@ -108,7 +134,7 @@ impl KeyState {
             && step.now < grant.won + timeout
             && !self.may_be_in_own_way(deadline, step)
         {
-            return Failure::Busy(grant.holder(step));
+            return Failure::Busy(grant.holder(step), None);
         }
         let known = self.waiter.as_ref().and_then(|waiter| waiter.last_fault());
         Failure::Unavailable(known.cloned().unwrap_or_else(|| {

@@ -72,7 +72,7 @@ impl Bench {
 
     fn arrive(&mut self, terms: Terms, wait: Duration) -> Arc<Ticket> {
         self.tickets += 1;
-        let (key, site) = (self.key.clone(), Site::Function("test"));
+        let (key, site) = (self.key.clone(), Site::Named("test"));
         let ticket = Arc::new(Ticket::new(self.tickets, key, terms, site, self.now + wait));
         self.event(&ticket.key, |state, step| {
             state.arrive(ticket.clone(), step)
@@ -147,7 +147,7 @@ impl Bench {
             on_cancel: Some(on_cancel),
             ..Options::default()
         };
-        StartedBody::new(Site::Function("test"), &options, self.now)
+        StartedBody::new(Site::Named("test"), &options, self.now)
     }
 
     /// The caller's body is dropped. Gives the release.

@@ -97,7 +97,7 @@ impl Trial {
             claim: Claim {
                 owner: Owner(1),
                 access: accesses[index % accesses.len()],
-                site: Site::Function("shop::claim it"),
+                site: Site::Named("shop::claim it"),
                 note: (index % 3 == 0).then(|| "a \x1e1;2;3 \x1f note;L".into()),
             },
             place: Place::BACK,

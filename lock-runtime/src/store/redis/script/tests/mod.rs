@@ -155,7 +155,7 @@ fn acquire(access: Access, place: Place, request: Option<u32>) -> Op {
         claim: Claim {
             owner: OWNER,
             access,
-            site: Site::Function("shop::claim"),
+            site: Site::Named("shop::claim"),
             note: None,
         },
         ttl: lease,
