@@ -4,6 +4,8 @@ mod conformance;
 mod deployment;
 mod faults;
 mod fence;
+#[cfg(feature = "postgres")]
+mod moving;
 #[cfg(feature = "mysql")]
 mod mysql;
 mod neighbours;
