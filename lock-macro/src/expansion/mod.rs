@@ -46,7 +46,10 @@ pub fn expand(
     };
     // With no return type to blame, an error goes on the function's name.
     let output = output.unwrap_or_else(|| parse_quote_spanned!(function.sig.ident.span()=> ()));
+    let diverges =
+        matches!(&function.sig.output, ReturnType::Type(_, it) if matches!(**it, Type::Never(_)));
     let site = Site {
+        exit: (!diverges).then(|| quote!(return)),
         options,
         names,
         output,
@@ -104,6 +107,9 @@ struct Site<'a> {
     names: &'a Names,
     /// The return type, in a form that an expression may name.
     output: Type,
+    /// `return`, or clippy's `implicit_return` would blame the user for our last expression. A
+    /// function that returns `!` has none, as it would be unreachable.
+    exit: Option<TokenStream>,
     function: String,
 }
 
@@ -129,13 +135,19 @@ impl Site<'_> {
             let #mutability #owner = #private::Call::new();
             let #call = &#owner;
         };
+        // Clippy checks how a body returns only if its block or closure has the user's span.
+        let (users, exit) = (block.span(), &self.exit);
+        let (closure, future) = (
+            quote_spanned!(users=> move ||),
+            quote_spanned!(users=> async move),
+        );
         if self.options.blocking {
             let remember = self.remember(quote!(::core::option::Option::Some(&#output)));
             return quote! {
                 #declare
-                let #output = #call.supervise_blocking(move || #block);
+                let #output = #call.supervise_blocking(#closure #block);
                 #remember
-                match #owner.finish_blocking() {
+                #exit match #owner.finish_blocking() {
                     ::core::result::Result::Err(#error) => #on_error,
                     _ => #output,
                 }
@@ -145,7 +157,7 @@ impl Site<'_> {
         let on_error = self.replay_or(quote!(&#owner), &error, on_error);
         let mut run = quote! {
             #declare
-            let #output = #call.supervise(async move #block).await;
+            let #output = #call.supervise(#future #block).await;
             #remember
         };
         if self.options.runs_to_end() {
@@ -162,7 +174,7 @@ impl Site<'_> {
         }
         quote! {
             #run
-            match (#owner.finish().await, #output) {
+            #exit match (#owner.finish().await, #output) {
                 (::core::result::Result::Err(#error), _) => #on_error,
                 (_, ::core::option::Option::Some(#output)) => #output,
                 _ => #private::unreported(),
@@ -176,6 +188,7 @@ impl Site<'_> {
         let (fix_type, entry, body) = (self.fix_output_type(), self.entry(), function.block());
         let (error, on_error) = self.on_refusal();
         let (refused, output, value) = (refused(), &self.output, local("__lock_value"));
+        let exit = &self.exit;
         // The arm that is never taken keeps the `return` reachable after a body that diverges.
         quote! {
             #fix_type
@@ -188,7 +201,7 @@ impl Site<'_> {
                 };
             };
             #drop_receiver
-            #on_error
+            #exit #on_error
         }
     }
 

@@ -75,3 +75,28 @@ pub async fn finishing(id: u8, work: impl Future<Output = ()> + Send + 'static) 
     work.await;
     id
 }
+
+/// Clippy sees how these return, as it does without the attribute.
+#[deny(clippy::implicit_return)]
+#[allow(clippy::missing_errors_doc, clippy::must_use_candidate, missing_docs)]
+pub mod returns {
+    use super::{LockError, distributed_lock};
+
+    #[expect(clippy::needless_return)]
+    #[distributed_lock(crate = locks, key = "k")]
+    pub async fn explicit(work: impl std::future::Future<Output = u8>) -> Result<u8, LockError> {
+        return Ok(work.await);
+    }
+
+    #[expect(clippy::needless_return)]
+    #[distributed_lock(crate = locks, key = "k", blocking = true, or_else = |_| return 0)]
+    pub fn explicit_and_blocking() -> u8 {
+        return 1;
+    }
+
+    #[expect(clippy::implicit_return)]
+    #[distributed_lock(crate = locks, key = "k", blocking = true)]
+    pub fn implicit() -> Result<u8, LockError> {
+        Ok(1)
+    }
+}

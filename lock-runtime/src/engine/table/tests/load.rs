@@ -113,7 +113,7 @@ fn no_caller_is_busy_because_of_a_release_that_is_unconfirmed() {
 
     // This refusal is someone else's doing.
     bench.say_busy();
-    assert!(matches!(next.try_accept(), Some(Err(Failure::Busy(_)))));
+    assert!(matches!(next.try_accept(), Some(Err(Failure::Busy(..)))));
 }
 
 #[test]
@@ -207,7 +207,7 @@ fn a_timer_that_fires_after_the_wait_has_ended_still_makes_the_last_try() {
         bench.answer(&last_try, Ok(reply));
         match caller.try_accept() {
             Some(Ok(())) => assert!(is_free),
-            Some(Err(Failure::Busy(_))) => assert!(!is_free),
+            Some(Err(Failure::Busy(..))) => assert!(!is_free),
             _ => panic!("the caller has neither the lock nor a refusal"),
         }
     }
