@@ -1,4 +1,4 @@
-// Command peers puts redsync and rueidislock behind the line protocol of benches/README.md.
+// Command peers puts redsync and rueidislock behind the line protocol of benches/drivers.md.
 package main
 
 import (

@@ -1,1 +1,1 @@
-"""The benchmark behind scripts/bench. docs/benchmarks.md describes its method."""
+"""The benchmark behind scripts/bench. benches/README.md describes its method."""

@@ -1,4 +1,4 @@
-"""Builds and runs the programs that speak the line protocol of benches/README.md."""
+"""Builds and runs the programs that speak the line protocol of benches/drivers.md."""
 
 import functools
 import os

@@ -1,4 +1,4 @@
-"""Writes a run into docs/benchmarks.md, its chart and the README."""
+"""Writes a run into benches/README.md, its chart and the project's README."""
 
 import statistics
 from pathlib import Path
@@ -8,28 +8,15 @@ from .drivers import ROOT, BenchError
 from .plan import CONTENDERS, OURS, PLANS
 from .results import Results, Row, number, with_range
 
-PAGE, README = ROOT / "docs" / "benchmarks.md", ROOT / "README.md"
+PAGE, README = ROOT / "benches" / "README.md", ROOT / "README.md"
 BEGIN, END = "<!-- scripts/bench writes from here -->", "<!-- to here -->"
 
-README_ROWS = [
-    "hot",
-    "hot-body-delay",
-    "zipf",
-    "distinct",
-    "single",
-    "single-delay",
-    "spread",
-    "spread-body-delay",
-    "pg-distinct",
-    "pg-hot",
-    "my-distinct",
-    "my-hot",
-]
+README_ROWS = ["hot-body-delay", "distinct", "single", "spread", "pg-distinct", "my-distinct"]
 
 
 def page(results: Results) -> list[str]:
     return [
-        "![Locks a second and longest waits, for each library at its fastest setting](benchmarks.svg)",
+        "![Locks a second and longest waits, for each library at its fastest setting](chart.svg)",
         "## Targets",
         "Each figure is the median of the rounds, with the lowest and the highest in brackets.",
         tables.verdicts(results.rows),
@@ -62,7 +49,7 @@ def readme(results: Results) -> list[str]:
         f"Medians of interleaved rounds on {results.facts['Machine'].split(' of ')[0]}, "
         "against the fastest setting of rslock, Redisson,\n"
         "redsync and rueidislock, or against PostgreSQL's advisory locks and MySQL's `GET_LOCK`.\n"
-        "[Benchmarks](docs/benchmarks.md) has every row and the method."
+        "[Benchmarks](benches/README.md) has every row and the method."
     )
     return [
         introduction,
@@ -82,4 +69,4 @@ def write(results: Results) -> None:
         raise BenchError(f"the last full run lacks {', '.join(missing)}; use --resume")
     replace_marked(PAGE, page(results))
     replace_marked(README, readme(results))
-    PAGE.with_suffix(".svg").write_text(chart.draw(results.rows))
+    PAGE.with_name("chart.svg").write_text(chart.draw(results.rows))

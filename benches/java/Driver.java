@@ -28,7 +28,7 @@ import org.redisson.api.RLock;
 import org.redisson.api.RedissonClient;
 import org.redisson.config.Config;
 
-/** Redisson behind the line protocol of benches/README.md, for the benchmark and the interop tests. */
+/** Redisson behind the line protocol of benches/drivers.md, for the benchmark and the interop tests. */
 public final class Driver {
     /** One Redisson client, and the kind of lock that its setting names. */
     private record Client(String setting, RedissonClient redisson) {

@@ -68,6 +68,12 @@ use proc_macro::TokenStream;
 /// | `crate = my_locks` | `::lock_runtime` | The path of a renamed or re-exported dependency. |
 ///
 /// A duration is a string such as `"500ms"` or `"1m 30s"`, or any expression of type `Duration`.
+/// Case doesn't matter in the string, but `"5M"` is refused as ambiguous. Each option's expression is
+/// evaluated once, at the first poll, and none is under `when = false`. The manager is cloned then,
+/// so a `&mut self` body works.
+///
+/// Waiting is fair, and the default options lose no update: see
+/// "Guarantees" on the front page of `lock_runtime`.
 ///
 /// # Keys
 ///
@@ -76,6 +82,14 @@ use proc_macro::TokenStream;
 /// `Display`, once, at entry. In a list, `<ids..>` makes a key for each item of a collection. `<<`
 /// and `>>` are a literal `<` and `>`; braces are always literal. Any expression that is not a
 /// string literal, such as `key = order_key(id)`, is the key itself.
+///
+/// A constant is a constant, a static or a const generic with an upper-case name. Where an argument
+/// `region` could be meant instead, write a path: `<self::REGION>`. A string literal in parentheses,
+/// or passed through `macro_rules!`, is still a template.
+///
+/// A collection is anything that a `for` loop takes by reference, or an iterator that is `Clone`, as
+/// in `<seats.keys()..>`. It may be behind `&`, `Arc`, `Rc` or `Cow`. An `Option` is a collection of no
+/// item or one. A generic collection needs `for<'a> &'a C: IntoIterator`.
 ///
 /// ```
 /// use lock_runtime::{LockManager, distributed_lock};
@@ -98,7 +112,9 @@ use proc_macro::TokenStream;
 /// }
 /// ```
 ///
-/// A mistake in a key or an option is a compile error:
+/// # Compile errors
+///
+/// A mistake in a key or an option gives one error, which says what to write:
 ///
 /// ```compile_fail
 /// # use lock_runtime::{LockError, distributed_lock};
@@ -108,6 +124,51 @@ use proc_macro::TokenStream;
 ///     Ok(())
 /// }
 /// ```
+///
+/// | Part | Refused |
+/// |---|---|
+/// | Key | A blank key; an unclosed or empty placeholder; a stray `>`; two arguments with nothing between them; an unknown argument or field; `<ID>` in a key that leaves out an argument `id`; a value without `Display`, such as an `Option`; a method with arguments; a placeholder inside an expression, as in `concat!("order:", "<id>")` |
+/// | Another syntax | An argument's name as `{id}`, `#id`, `$id`, `${id}`, `#{id}` or `<<id>>`, or, in a key with no placeholder, `{}`, `{:?}`, `%s`, `%d`, `#p0` or `#a0`. Also in a computed key that lacks its `format!`, as in `"order:{id}".to_string()`. Each would make one lock for all ids. |
+/// | Duration | No unit, an unknown unit, or a value out of range |
+/// | Option | Unknown, repeated, or of the wrong type; `mode` with `permits`; `guard` with `when`; `min_hold` over `max_hold`; a guard with an argument's name; `on_cancel = "finish"` with `blocking` or a borrowed argument |
+/// | Function | Not `async` and not `blocking`, or both; no body; a return type that can't carry a `LockError` |
+///
+/// Text that looks like a placeholder but names no argument, such as `"order:{0}"`, `"coupon:{cupon_id}"`,
+/// `"job:${job.name}"` or `"order:#orderId"`, compiles with a `deprecated` warning, since it could be a hash
+/// tag. So does a computed key that has such a string and uses no argument. In a template that also names an
+/// argument, only `${…}`, `#{…}`, a mark that goes by position (`{}`, `{0}`, `%s`) and a near miss of an
+/// argument's name get the warning. If you mean the text, put it in a constant, whose value is never doubted.
+///
+/// # Under `on_cancel = "finish"`
+///
+/// - The body must be `Send + 'static`. It is boxed, and polled in place until its caller drops it.
+/// - It takes along its scoped manager, its span and the holds of the calls around it, but no other
+///   task-local. It keeps those holds until it ends, and may run beside an outer body that went on.
+/// - If there is no runtime at the drop, or the runtime drops the task, it acts as `"expire"`.
+/// - A loss still follows `on_lost`. After the move the loss is logged, and `or_else` is not called.
+/// - It can't go with `blocking`. Of two `#[distributed_lock]` on one `#[async_trait]` method, only the
+///   lower can have it, and it covers both locks.
+///
+/// # Beside other attributes
+///
+/// It works on any receiver, in a function that `macro_rules!` makes, and on editions 2021 and 2024.
+/// Of two attributes, the lower wraps the upper. So with `#[tracing::instrument(err)]` below it, the
+/// span covers the wait and records a `LockError`.
+///
+/// `#[automock]` can't go on an impl that has a locked method, as it copies the attribute onto a field.
+/// Put it on a trait and keep the lock in the impl, or use `mockall::mock!`. The mock takes no lock.
+///
+/// Arguments drop in the same order as without the attribute, with two exceptions. Both concern what a
+/// pattern leaves unbound, like the other fields in `Order { id, .. }`. With another attribute macro
+/// below, those parts drop just after the release. Under `#[async_trait]`, they drop before the lock is
+/// taken. Bind the whole argument if that matters.
+///
+/// # Cost
+///
+/// Except under `on_cancel = "finish"`, the attribute doesn't box or spawn the body, and adds no `Send`
+/// or `'static` bound. The future holds the body once, plus about 300 bytes and one more copy of the
+/// arguments. A chain of some twenty locked functions can reach the compiler's `recursion_limit`;
+/// raise it as the error says.
 ///
 /// # Limits
 ///

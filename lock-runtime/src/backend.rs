@@ -6,7 +6,7 @@
 //! [`LockManager::builder_for`](crate::LockManager::builder_for).
 //!
 //! The store must have one clock for all clients, atomic writes of one key, and reads that see every
-//! write that has been answered. `docs/writing-a-store.md` in the repository has the contract and an
+//! write that has been answered. `docs/internals/writing-a-store.md` in the repository has the contract and an
 //! example for SQLite, and the crate `lock-conformance` tests a backend.
 
 pub use crate::store::rows::format::{FORMAT, WAITER};

@@ -33,24 +33,31 @@
 //! With default options, no update is lost when a caller hangs up, when a host or the store stalls
 //! for less than half the lease, or when the store restarts or fails over. Against a longer stall or
 //! a flush, begin the transaction with [`Held::fence`], or have the resource check
-//! [`Held::fencing_token`]. `docs/guarantees.md` in the repository has every promise and limit.
+//! [`Held::fencing_token`].
 //!
 //! Waiting is fair: processes enter in the order in which they asked, and so do the tasks of one
-//! process. The exception is a key that has [lingered](OnCancel::Linger), whose newest task goes
-//! first for up to 10 s.
+//! process. A key that has [lingered](OnCancel::Linger) serves its newest task first for up to 10 s.
+//! The order also slips while the store is overloaded, and on Redis after a holder's expiry or beside
+//! another library.
+//!
+//! # The manual
+//!
+//! The repository's `docs/` has the rest. Start with `guide.md`; `guarantees.md` has every promise
+//! and limit, and `runbook.md` is for operators. Here, [`distributed_lock`] has every option,
+//! [`LockManager::builder`] every URL, and [`LockManager::shutdown`] how to stop.
 //!
 //! # Features
 //!
-//! | Feature | Adds |
-//! |---|---|
-//! | `redis`, on by default | `redis://` URLs, and those of Sentinel and Cluster |
-//! | `postgres` | `postgres://` URLs, through tokio-postgres, and `tls` |
-//! | `mysql` | `mysql://` and `mariadb://` URLs, through mysql_async, and `tls` |
-//! | `backend` | The module `backend`, for a store of your own |
-//! | `tls` | TLS to the server, through rustls |
-//! | `serde` | `remember` and `Lock::run_once`, which store a result as JSON |
-//! | `metrics` | Histograms, counters and gauges, through the `metrics` crate |
-//! | `cli` | The `lockctl` binary |
+//! | Feature | Gives | Adds the crates |
+//! |---|---|---|
+//! | `redis`, on by default | `redis://` URLs, and those of Sentinel and Cluster | redis, crc16 |
+//! | `postgres` | `postgres://` URLs, `backend` and `tls` | tokio-postgres and its rustls adapter |
+//! | `mysql` | `mysql://` and `mariadb://` URLs, `backend` and `tls` | mysql_async, hex |
+//! | `backend` | The module `backend`, for a store of your own | serde, serde_json |
+//! | `tls` | TLS to the server | rustls with ring, x509-cert, the system's roots |
+//! | `serde` | `remember` and `Lock::run_once`, which store a result as JSON | serde, serde_json |
+//! | `metrics` | Histograms, counters and gauges | metrics |
+//! | `cli` | The `lockctl` binary | clap, nix, serde_json |
 
 #![warn(missing_docs)]
 #![cfg_attr(docsrs, feature(doc_cfg))]

@@ -1,4 +1,4 @@
-//! Another library in another process, behind the line protocol of benches/README.md.
+//! Another library in another process, behind the line protocol of benches/drivers.md.
 
 use std::process::Command;
 use std::time::{Duration, SystemTime};

@@ -1,4 +1,4 @@
-"""redis-py's Lock behind the line protocol of benches/README.md."""
+"""redis-py's Lock behind the line protocol of benches/drivers.md."""
 
 import importlib
 import sys

@@ -1,4 +1,4 @@
-//! Format 1 of a lock in Redis, as docs/storage.md gives it. Processes of different releases
+//! Format 1 of a lock in Redis, as docs/internals/redis-format.md gives it. Processes of different releases
 //! share these keys, so a change that fails a test here needs a migration.
 
 use std::collections::HashMap;

@@ -1,5 +1,5 @@
 //! `scripts/bench-results [COUNT]`: a store that keeps COUNT results, beside an empty one.
-//! docs/benchmarks.md has the method.
+//! benches/README.md has the method.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};

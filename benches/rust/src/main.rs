@@ -1,4 +1,4 @@
-//! The Rust contenders behind the line protocol of benches/README.md.
+//! The Rust contenders behind the line protocol of benches/drivers.md.
 
 mod client;
 mod crowd;

@@ -19,7 +19,8 @@ impl Lock {
     /// Stands for leader: waits for the lock with no limit, through outages too, and runs `body`
     /// for each term that it wins. The fencing token numbers the term.
     ///
-    /// After a loss it stands again, also if the body ended on seeing the loss. It returns the
+    /// After a loss it stands again, also if the body ended on seeing the loss. Terms begin at least
+    /// 100 ms apart. It returns the
     /// value of a body that ends while it still has the lock. It never re-enters a hold of the
     /// call chain, and [`wait`](Self::wait) is ignored.
     ///

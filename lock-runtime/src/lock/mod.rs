@@ -88,6 +88,8 @@ impl Lock {
 
     /// The key stays taken at least this long after it was won, even if its holder dies.
     /// The call still returns as soon as the body ends.
+    ///
+    /// It counts on the server's clock. A call that is cancelled before its body starts leaves none.
     pub fn min_hold(mut self, min_hold: Duration) -> Self {
         self.0.options.min_hold = min_hold;
         self
@@ -143,6 +145,8 @@ impl Lock {
 
     /// Text that goes with the hold, such as a leader's address, for others to read as
     /// [`Holder::note`](crate::Holder::note). Over 256 bytes the call is refused.
+    ///
+    /// A lock passes within a process, with no request, only between calls with equal notes.
     pub fn note(mut self, text: impl AsRef<str>) -> Self {
         self.0.options.note = Some(text.as_ref().into());
         self

@@ -58,6 +58,8 @@ impl LockManager {
     /// The URL begins with `redis://`, `rediss://`, `valkey://` or `unix://`, or is
     /// `redis+cluster://h1:p,h2:p` or `redis+sentinel://h1:p,h2:p/service`. With the feature
     /// `postgres` it may begin with `postgres://`, and with `mysql`, with `mysql://` or `mariadb://`.
+    ///
+    #[doc = include_str!("urls.md")]
     pub fn builder(url: impl AsRef<str>) -> LockManagerBuilder {
         let mut builder = LockManagerBuilder::new(Source::Url);
         url.as_ref().clone_into(&mut builder.settings.url);
@@ -155,7 +157,8 @@ impl LockManagerBuilder {
     ///
     /// A connection is made every 20 s or so, to check the address, so keep a token until it is
     /// about to expire. A provider that fails, or takes the request timeout, fails that connection
-    /// with its error as the cause. Connections that are open never wait for it.
+    /// with its error as the cause. Connections that are open never wait for it. Sentinels keep the
+    /// URL's `sentinel_password`.
     ///
     /// ```no_run
     /// # use lock_runtime::{Credentials, LockError, LockManager};
@@ -178,6 +181,12 @@ impl LockManagerBuilder {
     }
 
     /// Trusts the certificates in this PEM text, in place of the system's.
+    ///
+    /// On Redis it may be the server's own certificate, which is then trusted as exactly that. Its
+    /// dates are checked, and so are its names if it has any.
+    ///
+    /// TLS uses the program's default rustls provider, or else ring, which has no post-quantum key
+    /// exchange. Only a MySQL manager installs ring as the default.
     #[cfg(feature = "tls")]
     #[cfg_attr(docsrs, doc(cfg(feature = "tls")))]
     pub fn tls_ca(mut self, pem: impl Into<Vec<u8>>) -> Self {
@@ -218,7 +227,8 @@ impl LockManagerBuilder {
     /// It needs no runtime, and lets a service start while the store is down.
     ///
     /// Until the store is reached, calls behave as in any outage: they retry within their `wait`,
-    /// and are unavailable after it. [`LockManager::ready`] tells when locks can be taken.
+    /// and are unavailable after it. A call with no `wait` awaits a dial for one request timeout.
+    /// [`LockManager::ready`] tells when locks can be taken.
     ///
     /// # Errors
     ///

@@ -90,6 +90,9 @@ impl LockManager {
     /// Bodies that outlast the grace lose their locks, and their keys [linger](crate::OnCancel::Linger). It returns when
     /// the store has been told of every lock, or a request timeout later if it doesn't answer.
     ///
+    /// A result that is not stored by the end of the grace leaves its key to expire. An `inspect`,
+    /// `list` or `force_release` that is under way at the end fails as unavailable.
+    ///
     /// # Cancel safety
     ///
     /// Once it has been polled, the shutdown goes on even if the future is dropped.

@@ -40,7 +40,11 @@ impl LockManager {
     /// The locks whose keys start with `prefix`, ours and Redisson's, sorted by key.
     ///
     /// The prefix is plain text, not a pattern. This scans every key of every primary, so it is
-    /// for operators and not for a request's path. Keys that an ACL forbids are left out.
+    /// for operators and not for a request's path. Keys that an ACL forbids are left out, and so
+    /// are `SET NX` locks, which can't be told from data. Of a hash that is no lock it reads one
+    /// field's name. On a database it reads only the table of locks.
+    ///
+    /// It is no snapshot: a lock that is taken during the scan may be missing.
     ///
     /// # Errors
     ///
@@ -80,7 +84,8 @@ impl LockManager {
     /// `min_hold`, forgets a result, and makes a voucher lapse.
     ///
     /// The next waiter enters at once, and the old holder learns of its loss a moment later, so
-    /// the two may overlap. Use it on a holder that is stuck.
+    /// the two may overlap. Use it on a holder that is stuck. If the store's notice goes missing, the
+    /// holder finds out at its next renewal, within a third of its lease.
     ///
     /// # Errors
     ///

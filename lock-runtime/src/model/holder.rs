@@ -117,6 +117,9 @@ impl Holder {
     }
 
     /// The path of the locked function, or the builder's [`name`](crate::Lock::name), or else its file and line.
+    ///
+    /// The store hears late of a lock that passed between the tasks of one process, so this may name
+    /// an earlier task's function.
     pub fn function(&self) -> Option<&str> {
         self.process().map(|process| &*process.who.function)
     }

@@ -1,5 +1,5 @@
 //! Evidence that the two versions met in lines long enough for today's index, which release
-//! 0.1.0 takes for an expired entry and removes. docs/storage.md has the format.
+//! 0.1.0 takes for an expired entry and removes. docs/internals/redis-format.md has the format.
 
 use std::collections::HashMap;
 use std::thread::sleep;

@@ -120,9 +120,9 @@ async fn a_server_that_is_down_is_transient_and_a_wrong_password_is_not() {
     }
 }
 
-/// Creates the user that docs/deployment.md recommends, with `changes` on top, and gives its URL.
+/// Creates the user that docs/redis.md recommends, with `changes` on top, and gives its URL.
 pub fn documented_user(redis: &Redis, changes: &[&str]) -> String {
-    let page = include_str!("../../../docs/deployment.md");
+    let page = include_str!("../../../docs/redis.md");
     let command = &page[page.find("ACL SETUSER").unwrap()..];
     let words: Vec<_> = command[..command.find("```").unwrap()]
         .split_whitespace()

@@ -10,6 +10,7 @@ mod guest;
 mod hosts;
 mod poolers;
 mod races;
+mod row_lock;
 mod rows;
 mod setup;
 mod sharing;

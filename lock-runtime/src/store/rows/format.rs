@@ -1,4 +1,4 @@
-//! An entry as a row stores it: format 1, which docs/postgres.md describes.
+//! An entry as a row stores it: format 1, which docs/internals/table-formats.md describes.
 //!
 //! An entry is one line of ASCII: when it was written, how long it lasts from then, and JSON. The
 //! times in the JSON are offsets from the first number. So the server can work out a row's expiry,

@@ -1,4 +1,4 @@
--- One owner's entry, as text and as a table. docs/storage.md describes the format.
+-- One owner's entry, as text and as a table. docs/internals/redis-format.md has the format.
 -- Takes: now, match and millis of common.lua. Gives: every name below.
 
 local min = math.min

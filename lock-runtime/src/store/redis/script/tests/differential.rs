@@ -275,7 +275,7 @@ impl Trial {
         assert_eq!(rules, script, "{context}");
     }
 
-    /// Reads the hash as docs/storage.md describes it.
+    /// Reads the hash as docs/internals/redis-format.md describes it.
     fn compare_entries(&self, reply: &Reply, hash: &HashMap<String, String>, context: &str) {
         let stored = hash.iter().filter(|(field, _)| *field != "lr1:chain");
         let stored: BTreeMap<_, _> = stored
