@@ -5,8 +5,8 @@ mod common;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use lock_runtime::{Sql, distributed_lock};
+use anyhow::{Context, Result, bail, ensure};
+use lock_runtime::{Sql, distributed_lock, is_stale_fence};
 use tokio_postgres::{Client, NoTls};
 
 const OPEN_AN_ACCOUNT: &str = "
@@ -40,7 +40,10 @@ async fn run() -> Result<()> {
     let (mut client, connection) = tokio_postgres::connect(url.trim(), NoTls).await?;
     tokio::spawn(connection);
     create_tables(&client).await?;
-    println!("debited 10, leaving {}", debit(&mut client, 1, 10).await?);
+    match debit(&mut client, 1, 10).await {
+        Err(error) if is_stale_fence(&error) => bail!("a later holder came first; nothing debited"),
+        left => println!("debited 10, leaving {}", left?),
+    }
     locks.shutdown(Duration::ZERO).await;
     Ok(())
 }

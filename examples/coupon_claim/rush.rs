@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use lock_runtime::LockManager;
 use lock_runtime::testing::TestLocks;
+use lock_runtime::{LockManager, is_stale_fence};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
@@ -74,7 +74,7 @@ impl Seen {
             Ok(Receipt) => (1, 0),
             Err(ClaimError::SoldOut | ClaimError::LimitReached) => (0, 0),
             Err(ClaimError::Lock(error)) if error.is_busy() || error.is_lost() => (0, 1),
-            Err(error) if error.to_string().contains("lock_token_is_stale") => (0, 1),
+            Err(error) if is_stale_fence(&error) => (0, 1),
             Err(error) => return Err(error.into()),
         };
         Ok(Self { receipts, gave_up })

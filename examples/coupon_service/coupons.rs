@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use lock_runtime::{Held, LockError, LockManager, Sql, distributed_lock};
+use lock_runtime::{Held, LockError, LockManager, Sql, distributed_lock, is_stale_fence};
 use serde::{Deserialize, Serialize};
-use sqlx::{Any, AnyConnection, AnyPool, Executor, Transaction};
+use sqlx::{Any, AnyConnection, AnyPool, Executor, QueryBuilder, Transaction};
 
 use crate::idempotency::IdempotencyKey;
 
@@ -170,7 +170,9 @@ impl SqlCoupons {
     async fn begin_fenced(&self, held: &Held) -> Result<Transaction<'static, Any>, CouponError> {
         let mut tx = self.database.begin().await?;
         // As plain text, not `sqlx::query`: each fence differs, so it is not worth preparing.
-        tx.execute(&*held.fence(self.dialect)?).await?;
+        // sqlx 0.9 takes text from a `QueryBuilder`, and refuses a borrowed `String`.
+        let fence = QueryBuilder::<Any>::new(held.fence(self.dialect)?);
+        tx.execute(fence.sql()).await?;
         Ok(tx)
     }
 }
@@ -203,9 +205,9 @@ async fn stock_left(database: &mut AnyConnection, coupon_id: i64) -> Result<i64,
 /// Tells which errors from before the commit mean that the claim has outlived its lock.
 fn fenced_or(error: CouponError, held: &Held) -> CouponError {
     match error {
+        error if is_stale_fence(&error) => CouponError::Fenced,
         CouponError::Database(sqlx::Error::Database(refusal))
-            if refusal.message().contains("lock_token_is_stale")
-                || refusal.code().as_deref() == Some(IDLE_TOO_LONG) =>
+            if refusal.code().as_deref() == Some(IDLE_TOO_LONG) =>
         {
             CouponError::Fenced
         }

@@ -26,6 +26,7 @@
 //! - [`LockGuard::detach`] hands a lock to another request or process.
 //! - [`LockManager`] connects, inspects, watches and shuts down.
 //! - [`Held`] gives a body its fencing token, and its [fence](Held::fence) for SQL.
+//!   [`is_stale_fence`] recognises the database's refusal.
 //! - [`testing`] is for tests with no server.
 //!
 //! # Guarantees
@@ -82,7 +83,7 @@ pub mod testing;
 pub mod __private;
 
 pub use error::{LockError, LossReason};
-pub use lock::{Held, Lock, LockGuard, Sql};
+pub use lock::{Held, Lock, LockGuard, Sql, is_stale_fence};
 pub use lock_macro::distributed_lock;
 pub use manager::{LockManager, LockManagerBuilder, set_global};
 pub use model::{Holder, LockInfo, Mode, OnCancel, OnLost, ParseVoucherError, Voucher};

@@ -11,7 +11,7 @@ pub(crate) mod once;
 use std::fmt;
 use std::time::Duration;
 
-pub use self::fence::Sql;
+pub use self::fence::{Sql, is_stale_fence};
 pub use self::guard::LockGuard;
 pub use self::held::Held;
 use crate::call::{Label, Spec};

@@ -3,6 +3,7 @@
 use std::sync::Mutex;
 use std::thread::{self, ThreadId};
 
+use anyhow::bail;
 use lock_runtime::Sql;
 use lock_testkit::{MySql, Postgres, Process};
 use rusqlite::OptionalExtension;
@@ -12,7 +13,7 @@ use tokio_postgres::{NoTls, SimpleQueryMessage};
 use crate::support::ms;
 
 /// The first value of the first row, or nothing, or the database's error.
-pub type Reply = Result<String, String>;
+pub type Reply = anyhow::Result<String>;
 
 /// One connection, which runs one statement at a time.
 pub struct Session(Box<dyn FnMut(&str) -> Reply + Send>);
@@ -83,7 +84,8 @@ impl Database<'_> {
 
     /// Whether this is the error with which a strict isolation level fails a transaction that
     /// overlapped another, be its token stale or fresh.
-    pub fn asks_for_a_retry(&self, error: &str) -> bool {
+    pub fn asks_for_a_retry(&self, error: &anyhow::Error) -> bool {
+        let error = format!("{error:#}");
         match self {
             Self::Postgres(_, "repeatable read" | "serializable") => {
                 error.contains("could not serialize access")
@@ -101,8 +103,7 @@ fn postgres_session(server: &Postgres) -> Session {
     let (client, connection) = connected.unwrap();
     runtime.spawn(connection);
     Session(Box::new(move |statement| {
-        let messages = runtime.block_on(client.simple_query(statement));
-        let messages = messages.map_err(|error| format!("{error:?}"))?;
+        let messages = runtime.block_on(client.simple_query(statement))?;
         let value = messages.iter().find_map(|message| match message {
             SimpleQueryMessage::Row(row) => row.get(0),
             _ => None,
@@ -117,7 +118,7 @@ fn mariadb_session(client: Process) -> Session {
         let lines = std::iter::repeat_with(|| client.expect_line(""));
         let lines: Vec<_> = lines.take_while(|line| line != "end of reply").collect();
         match lines.iter().find(|line| line.starts_with("ERROR")) {
-            Some(error) => Err(error.clone()),
+            Some(error) => bail!("{error}"),
             None => Ok(lines.into_iter().next().unwrap_or_default()),
         }
     }))
@@ -136,7 +137,7 @@ fn sqlite_session(directory: &TempDir) -> Session {
         .unwrap();
     Session(Box::new(move |statement| {
         let value = connection.query_row(statement, [], |row| row.get::<_, i64>(0));
-        let value = value.optional().map_err(|error| error.to_string())?;
+        let value = value.optional()?;
         Ok(value.map(|value| value.to_string()).unwrap_or_default())
     }))
 }

@@ -6,12 +6,11 @@ use std::sync::Mutex;
 use std::thread::{self, ThreadId};
 use std::time::UNIX_EPOCH;
 
-use lock_runtime::{LockManager, Sql};
+use lock_runtime::{LockManager, Sql, is_stale_fence};
 use lock_testkit::{Flavour, MySql, Postgres, until};
 
 use super::databases::{Database, Reply, Session};
 
-const STALE: &str = "lock_token_is_stale";
 const ISOLATION_LEVELS: [&str; 4] = [
     "read uncommitted",
     "read committed",
@@ -147,8 +146,8 @@ impl Stage<'_> {
     fn assert_committed_or_overtaken(&self, reply: &Reply) {
         if let Err(error) = reply {
             assert!(
-                error.contains(STALE) || self.database.asks_for_a_retry(error),
-                "{error}"
+                is_stale_fence(error) || self.database.asks_for_a_retry(error),
+                "{error:#}"
             );
         }
     }
@@ -181,10 +180,7 @@ fn transact(session: &mut Session, fence: &str, work: impl Fn(&mut Session) -> R
 
 #[track_caller]
 fn assert_stale(reply: Reply) {
-    assert!(
-        reply.as_ref().is_err_and(|e| e.contains(STALE)),
-        "{reply:?}"
-    );
+    assert!(reply.as_ref().is_err_and(is_stale_fence), "{reply:?}");
 }
 
 fn a_stale_token_is_refused(stage: &Stage) {

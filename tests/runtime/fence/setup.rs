@@ -1,24 +1,17 @@
 //! The fence on tables and in transactions that differ from the manual's.
 
-use lock_runtime::{LockManager, Sql};
+use lock_runtime::Sql;
 use lock_testkit::{Flavour, MySql, Postgres};
 
 use super::databases::{Database, Reply};
-
-/// The fences of one key's holders, in their order.
-fn fences<const COUNT: usize>(sql: Sql) -> [String; COUNT] {
-    let (locks, runtime) = (
-        LockManager::in_memory(),
-        tokio::runtime::Runtime::new().unwrap(),
-    );
-    let next = || locks.lock("k").try_run(async |held| held.fence(sql));
-    std::array::from_fn(|_| runtime.block_on(next()).unwrap())
-}
+use super::holders::fences;
 
 #[track_caller]
 fn assert_fails(reply: Reply, words: &str) {
     assert!(
-        reply.as_ref().is_err_and(|error| error.contains(words)),
+        reply
+            .as_ref()
+            .is_err_and(|error| format!("{error:#}").contains(words)),
         "{reply:?}"
     );
 }
@@ -30,7 +23,7 @@ fn a_stale_token_fails_with_or_without_the_check() {
     for (database, checked, unchecked) in [
         (
             Database::Postgres(&postgres, "read committed"),
-            r#"constraint: Some("lock_token_is_stale")"#,
+            r#"check constraint "lock_token_is_stale""#,
             "lock_token_is_stale",
         ),
         (

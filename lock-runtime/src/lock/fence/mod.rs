@@ -5,8 +5,11 @@
 //!
 //! The table, the hash and the order of the rows are a stored format: docs/fence.md.
 
+mod stale;
+
 use sha2::{Digest, Sha256};
 
+pub use self::stale::is_stale_fence;
 use super::Held;
 use crate::error::LockError;
 use crate::model::Access;
@@ -46,17 +49,18 @@ impl Sql {
     /// hand may lack its `CHECK`, and a server may ignore it, so none relies on that alone.
     fn fence<'a>(self, keys_and_tokens: impl Iterator<Item = (&'a str, u64)>) -> String {
         const INSERT: &str = "INSERT INTO lock_fences (key_hash, token) VALUES";
-        let row = |(key, token)| format!("('{}', {token})", hash_in_hex(key));
-        let mut rows: Vec<_> = keys_and_tokens.map(row).collect();
+        let hashed = keys_and_tokens.map(|(key, token)| (hash_in_hex(key), token));
+        let mut tokens: Vec<_> = hashed.collect();
         // All transactions lock their rows in the order of the hashes, so fences can't deadlock.
-        rows.sort_unstable();
-        let rows = rows.join(", ");
+        tokens.sort_unstable();
+        let row = |(hash, token): &(String, u64)| format!("('{hash}', {token})");
+        let rows = Vec::from_iter(tokens.iter().map(row)).join(", ");
         match self {
             // `RETURNING` runs after the `CHECK`. Its cast fails on any text, and quotes that.
             Self::Postgres => format!(
                 "{INSERT} {rows} ON CONFLICT (key_hash) DO UPDATE SET token = \
                  CASE WHEN lock_fences.token <= excluded.token THEN excluded.token ELSE 0 END \
-                 RETURNING CAST(CASE WHEN token = 0 THEN 'lock_token_is_stale' \
+                 RETURNING CAST(CASE WHEN token = 0 THEN 'lock_token_is_stale in lock_fences' \
                  WHEN {IS_AMBIGUOUS} THEN 'lock_fences_is_in_several_schemas' END AS int)"
             ),
             // Each row comes twice. If no `CHECK` stopped the -1, the second visit overflows.
@@ -68,11 +72,19 @@ impl Sql {
             ),
             // An overflow always fails, and its error quotes the sum. Only MariaDB runs the comment,
             // and then fails if the transaction has a snapshot from before the last holder's commit.
-            Self::MySql => format!(
-                "/*M!101108 SET STATEMENT innodb_snapshot_isolation = ON FOR */ {INSERT} {rows} \
-                 ON DUPLICATE KEY UPDATE token = IF(token <= VALUES(token), VALUES(token), \
-                 ~0 + LENGTH(CONCAT('lock_token_is_stale', token)))"
-            ),
+            Self::MySql => {
+                // MySQL warns of `VALUES()`, and MariaDB lacks the row alias that replaces it.
+                // So the update names each token again.
+                let raise = |(hash, token): &(String, u64)| {
+                    format!("WHEN key_hash = '{hash}' AND token <= {token} THEN {token} ")
+                };
+                let raises = String::from_iter(tokens.iter().map(raise));
+                format!(
+                    "/*M!101108 SET STATEMENT innodb_snapshot_isolation = ON FOR */ {INSERT} {rows} \
+                     ON DUPLICATE KEY UPDATE token = CASE {raises}\
+                     ELSE ~0 + LENGTH(CONCAT('lock_token_is_stale', token)) END"
+                )
+            }
         }
     }
 }
@@ -98,13 +110,20 @@ impl Held {
     /// is lost or the call is dropped during its commit.
     ///
     /// Transactions that begin with a key's fence never interleave, and none commits after one
-    /// with a greater token. A stale one fails with `lock_token_is_stale` in the database's error.
+    /// with a greater token. A stale one fails with an error that [`is_stale_fence`] recognises.
     /// **Roll back on any error from the statement**: MySQL and SQLite abort only the statement.
     /// On MySQL, don't begin `WITH CONSISTENT SNAPSHOT`, and on TiDB use `READ COMMITTED`.
     ///
     /// The statement covers every key of the call and has no parameters, so any driver can run it.
     /// It holds hashes and numbers, and never a key's text. It needs the table that
     /// [`Sql::fence_table`] creates. One hold may fence many transactions, one after another.
+    ///
+    /// | Driver | Call, with `fence` for the statement |
+    /// |---|---|
+    /// | tokio-postgres | `tx.batch_execute(&fence).await?` |
+    /// | sqlx 0.8 and 0.9 | `tx.execute(QueryBuilder::<Postgres>::new(fence).sql()).await?` |
+    /// | mysql_async | `tx.query_drop(fence).await?` |
+    /// | rusqlite | `tx.execute_batch(&fence)?` |
     ///
     /// ```
     /// use lock_runtime::{Sql, distributed_lock};
