@@ -88,3 +88,23 @@ need_mysql() {
   from_conda_forge "$tools/mysql-server" 'mysql-server>=8.4'
   export MYSQLD=$tools/mysql-server/bin/mysqld
 }
+
+# conda-forge's Prometheus has no promtool. Debian's package would start a server, so it is only
+# unpacked. Newer releases of Debian give promtool a package of its own.
+need_promtool() {
+  local directory=$tools/promtool package=prometheus
+  PATH=$PATH:$directory/usr/bin
+  ! has promtool || return 0
+  if has apt-get; then
+    echo "unpacking promtool into $directory" >&2
+    apt-cache show prometheus >/dev/null 2>&1 || as_root apt-get update -qq
+    if apt-cache show promtool 2>/dev/null | grep '^Package:' >/dev/null; then package=promtool; fi
+    mkdir -p "$directory"
+    (cd "$directory" && apt-get download -qq "$package" && dpkg-deb --extract ./*.deb . && rm ./*.deb)
+  elif has brew; then
+    brew install prometheus
+  else
+    echo "can't install promtool: that needs apt or Homebrew. Put it on the PATH." >&2
+    return 1
+  fi
+}
