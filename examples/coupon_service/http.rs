@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::extract::{Path, State};
+use axum::http::header::RETRY_AFTER;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -91,6 +92,19 @@ impl IntoResponse for CouponError {
         if status.is_server_error() {
             tracing::error!(error = %self, "request failed");
         }
-        (status, Json(json!({ "error": name }))).into_response()
+        let retry = match &self {
+            Self::Lock(error) if error.is_transient() => {
+                Some([(RETRY_AFTER, retry_seconds(error))])
+            }
+            _ => None,
+        };
+        (status, retry, Json(json!({ "error": name }))).into_response()
     }
+}
+
+/// A client that came back early would find the key still busy, so this rounds up.
+/// No one knows when a running holder or an outage will end, and the answer is then 1.
+fn retry_seconds(error: &LockError) -> String {
+    let time = error.retry_after().unwrap_or_default();
+    time.as_nanos().div_ceil(1_000_000_000).max(1).to_string()
 }

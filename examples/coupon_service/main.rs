@@ -5,6 +5,7 @@
 //! curl -X PUT localhost:3000/coupons/1 --json '{"stock": 100}'
 //! curl -X POST localhost:3000/coupons/1/claims/42
 //! curl -X POST localhost:3000/coupons/1/claims/43 -H 'Idempotency-Key: 7f3a'
+//! curl localhost:3000/metrics
 //! ```
 
 #[path = "../common/mod.rs"]
@@ -12,6 +13,7 @@ mod common;
 mod coupons;
 mod http;
 mod idempotency;
+mod metrics;
 
 use std::net::SocketAddr;
 use std::process::ExitCode;
@@ -77,6 +79,8 @@ async fn serve(args: Args) -> Result<()> {
     // A lease out of range should stop the start, and not every claim.
     let trial = LockManager::in_memory().lock("--lease").lease(args.lease);
     trial.run(async |_| ()).await?;
+    // The recorder comes after the trial, so that the trial leaves no series.
+    let metrics = metrics::install()?;
 
     let scratch = tempfile::tempdir()?;
     let sqlite = || {
@@ -103,7 +107,7 @@ async fn serve(args: Args) -> Result<()> {
     let listener = listener.map_err(|error| anyhow!("can't listen on {}: {error}", args.listen))?;
     println!("listening on {}", listener.local_addr()?);
     let (freed, locks_are_free) = oneshot::channel();
-    let routes = http::routes(Arc::new(coupons), locks.clone(), args.lock_only);
+    let routes = http::routes(Arc::new(coupons), locks.clone(), args.lock_only).merge(metrics);
     let server = axum::serve(listener, routes).with_graceful_shutdown(async move {
         stop.await;
         // Waiting claims are answered with 503 at once, and running ones may finish.

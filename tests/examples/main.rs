@@ -8,7 +8,9 @@ mod hang_up;
 mod idempotency;
 #[cfg(unix)]
 mod leader;
+mod metrics;
 mod partitions;
+mod retry_after;
 mod scheduled_job;
 mod service;
 mod short;

@@ -27,6 +27,13 @@ impl Instance {
         Self::start(command, flags)
     }
 
+    /// The service connects in the background, and a claim with no wait may not outlast that.
+    pub fn await_ready(&self) {
+        until("it is ready", || {
+            self.send("GET /ready", "").reply().starts_with("200")
+        });
+    }
+
     pub fn send(&self, request: &str, body: &str) -> Pending {
         self.send_with(request, "", body)
     }
@@ -61,9 +68,17 @@ pub struct Pending(TcpStream);
 impl Pending {
     /// The status and the body.
     pub fn reply(self) -> String {
+        self.reply_and_header("").0
+    }
+
+    /// As [`reply`](Self::reply), with the value of the header `name`, which is in lower case.
+    pub fn reply_and_header(self, name: &str) -> (String, Option<String>) {
         let reply = std::io::read_to_string(self.0).unwrap();
         let (head, body) = reply.split_once("\r\n\r\n").expect("a whole reply");
-        format!("{} {body}", head.split(' ').nth(1).unwrap())
+        let mut headers = head.lines().filter_map(|line| line.split_once(": "));
+        let value = headers.find(|header| header.0 == name);
+        let reply = format!("{} {body}", head.split(' ').nth(1).unwrap());
+        (reply, value.map(|header| header.1.to_owned()))
     }
 
     /// Returns once the service has dropped the request's handler, and closed the connection.
