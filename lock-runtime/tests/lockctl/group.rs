@@ -5,7 +5,7 @@ use std::path::Path;
 use lock_testkit::{Process, Redis, until};
 
 use crate::run::shell;
-use crate::{Outcome, await_waiters, service};
+use crate::{Outcome, as_in_a_shell, await_waiters, service};
 
 /// A child of the script that goes on after SIGTERM until it is sent a line. It gets the input
 /// through descriptor 3, since a shell gives a background job none.
@@ -49,7 +49,7 @@ impl Stage {
         assert!(self.first.is_running());
         self.first.send_line("");
         assert_eq!(self.rival.expect_line("found"), "stopped");
-        self.first.wait().code()
+        as_in_a_shell(self.first.wait())
     }
 }
 
@@ -75,7 +75,7 @@ fn signals_and_renewals_go_on_after_the_script_has_ended() {
     Outcome::of(&mut another, "").fails(75, "busy");
     stage.first.signal("TERM");
     stage.first.expect_line("stopping");
-    assert_eq!(stage.finish(), Some(7));
+    assert_eq!(stage.finish(), Some(143));
 }
 
 #[test]
@@ -97,16 +97,16 @@ fn a_max_hold_that_makes_no_sense_is_refused() {
 #[test]
 fn orphans_are_adopted_and_reaped_while_the_command_runs() {
     let redis = Redis::start();
-    let script = "(sleep 60 & echo orphan $!); echo ready; read line";
+    let script = "(sleep 60 & echo orphan $!); echo ready $PPID; read line";
     let mut process = Process::spawn(&mut shell(&redis.url(), &[], script));
     let orphan = process.expect_line("orphan");
-    process.expect_line("ready");
+    let holder = process.expect_line("ready");
     let file = format!("/proc/{orphan}/status");
     let status = std::fs::read_to_string(&file).unwrap();
     let kill = ["-c", r#"kill "$0""#, &orphan];
     let killed = std::process::Command::new("sh").args(kill).status();
     assert!(killed.unwrap().success());
-    assert!(status.contains(&format!("PPid:\t{}\n", process.pid())));
+    assert!(status.contains(&format!("PPid:\t{holder}\n")));
     until("it is reaped", || !Path::new(&file).exists());
     process.send_line("");
     assert!(process.wait().success());

@@ -5,20 +5,29 @@ mod doctor;
 #[cfg(feature = "serde")]
 mod finished_and_detached;
 mod group;
+#[cfg(target_os = "linux")]
+mod like_flock;
 mod look;
 #[cfg(feature = "mysql")]
 mod mysql;
+#[cfg(target_os = "linux")]
+mod on_a_terminal;
 #[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(target_os = "linux")]
+mod process_one;
 mod release;
 mod remember;
 mod run;
 mod stopping;
+#[cfg(target_os = "linux")]
+mod terminal;
 #[cfg(feature = "tls")]
 mod tls;
 
 use std::io::Write;
-use std::process::{Command, Stdio};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::LazyLock;
 
 use lock_runtime::{Lock, LockGuard, LockManager};
@@ -83,6 +92,11 @@ impl Outcome {
 
 fn ask(url: &str, arguments: &[&str]) -> Outcome {
     Outcome::of(&mut lockctl(url, arguments), "")
+}
+
+/// The exit code, or 128 plus the signal that ended the process.
+fn as_in_a_shell(status: ExitStatus) -> Option<i32> {
+    status.code().or(status.signal().map(|signal| 128 + signal))
 }
 
 /// Blocks until `count` processes are in line for `key`.

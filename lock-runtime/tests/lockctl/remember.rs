@@ -6,7 +6,7 @@ use lock_testkit::{Port, Process, Proxy, Redis, until};
 use tempfile::NamedTempFile;
 
 use crate::run::shell;
-use crate::{Outcome, ask, await_waiters, service};
+use crate::{Outcome, as_in_a_shell, ask, await_waiters, service};
 
 const REMEMBER: &str = "--remember=24h";
 const WAITS: &str = "waiting for the server to store";
@@ -16,22 +16,28 @@ const MAY_RUN_AGAIN: &str = "it may run again";
 struct Run {
     process: Process,
     stderr: NamedTempFile,
+    /// The process that has the lock, once the command runs.
+    holder: u32,
 }
 
 impl Run {
     fn start(url: &str, options: &[&str]) -> Self {
         // The shell runs a trap at once during `wait`. During `read` it may put that off.
         let script = "trap 'exit 0' TERM; trap 'echo usr1; exit 0' USR1; exec 3<&0
-            (echo running; read code <&3; exit ${code:-9}) & wait $!";
+            (echo running $PPID; read code <&3; exit ${code:-9}) & wait $!";
         let stderr = NamedTempFile::new().unwrap();
         let mut command = shell(url, &[&[REMEMBER], options].concat(), script);
         let process = Process::spawn(command.stderr(stderr.reopen().unwrap()));
-        Self { process, stderr }
+        Self {
+            process,
+            stderr,
+            holder: 0,
+        }
     }
 
     fn running(url: &str, options: &[&str]) -> Self {
-        let run = Self::start(url, options);
-        run.process.expect_line("running");
+        let mut run = Self::start(url, options);
+        run.holder = run.process.expect_line("running").parse().unwrap();
         run
     }
 
@@ -42,7 +48,12 @@ impl Run {
     /// Returns what it said.
     #[track_caller]
     fn exits(mut self, code: i32) -> String {
-        assert_eq!(self.process.wait().code(), Some(code), "{}", self.said());
+        assert_eq!(
+            as_in_a_shell(self.process.wait()),
+            Some(code),
+            "{}",
+            self.said()
+        );
         self.said()
     }
 }
@@ -68,10 +79,9 @@ fn runs_until_it_has_succeeded_once(url: &str) {
     failing.process.send_line("3");
     assert_eq!(failing.exits(3), "");
 
-    succeeding.process.expect_line("running");
+    let pid = succeeding.process.expect_line("running").parse().unwrap();
     let waiting = Run::start(url, &["--wait=forever"]);
     await_waiters(&locks, "job", 1);
-    let pid = succeeding.process.pid();
     succeeding.process.send_line("0");
     assert_eq!(succeeding.exits(0), "");
     let said = waiting.exits(0);
@@ -110,7 +120,7 @@ fn a_command_that_is_stopped_is_not_done_even_if_it_exits_with_0() {
     let url = &redis.url();
     let signalled = Run::running(url, &[]);
     signalled.process.signal("TERM");
-    assert!(signalled.exits(0).contains("not remembered"));
+    assert!(signalled.exits(143).contains("not remembered"));
     assert!(redis.keys().is_empty());
 
     Run::start(url, &["--max-hold=300ms"]).exits(70);
@@ -131,7 +141,7 @@ fn a_command_that_is_stopped_is_not_done_even_if_it_exits_with_0() {
 fn a_user_signal_does_not_spoil_a_success() {
     let redis = Redis::start();
     let run = Run::running(&redis.url(), &[]);
-    let pid = run.process.pid();
+    let pid = run.holder;
     run.process.signal("USR1");
     run.process.expect_line("usr1");
     run.exits(0);
@@ -151,7 +161,7 @@ fn outlasts_an_outage(url: &str, port: u16) {
     let proxy = Proxy::to(port);
     let proxied = url.replace(&format!(":{port}"), &format!(":{}", proxy.port()));
     let run = succeeding_in_an_outage(&proxy, &proxied, "5m");
-    let pid = run.process.pid();
+    let pid = run.holder;
     // Every exit waits for one request timeout of 2 s, so the outage must be longer than that.
     std::thread::sleep(Duration::from_secs(3));
     proxy.heal();
@@ -179,7 +189,7 @@ fn a_signal_ends_the_wait_for_the_server_with_a_warning() {
     let proxy = Proxy::to(redis.port());
     let run = succeeding_in_an_outage(&proxy, &proxy.url(), "5m");
     run.process.signal("TERM");
-    assert!(run.exits(0).contains(MAY_RUN_AGAIN));
+    assert!(run.exits(143).contains(MAY_RUN_AGAIN));
 }
 
 #[test]

@@ -17,6 +17,9 @@ pub(super) struct Args {
     pub action: Action,
     #[command(flatten)]
     pub connection: Connection,
+    #[cfg(unix)]
+    #[arg(long = super::run::front::OPTION, hide = true)]
+    pub front: Option<i32>,
 }
 
 const EXIT_CODES: &str = "Exit codes: 2 bad usage, 69 server unavailable, 70 lock lost, \

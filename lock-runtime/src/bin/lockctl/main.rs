@@ -7,6 +7,8 @@ mod failure;
 mod print;
 #[cfg(unix)]
 mod run;
+#[cfg(unix)]
+mod signals;
 mod text;
 
 use std::io::{self, Write};
@@ -53,14 +55,7 @@ async fn act(args: Args) -> Result<ExitCode, Failure> {
         Action::Release { key, yes } => release(&look().await?, &key, prefix, yes).await?,
         Action::Doctor => doctor::examine(only_looking(builder(&args.connection)?)).await?,
         #[cfg(unix)]
-        Action::Run(job) => {
-            // The wait covers an outage at the start too.
-            let locks = match job.wait.is_zero() {
-                true => builder(&args.connection)?.connect().await?,
-                false => builder(&args.connection)?.connect_lazy()?,
-            };
-            return run::run(&locks, job).await;
-        }
+        Action::Run(job) => return run::run(&args.connection, &job, args.front).await,
         #[cfg(unix)]
         Action::Bodyguard => run::bodyguard::stand_by(),
     }

@@ -3,12 +3,12 @@
 
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
+use super::program;
 use crate::Failure;
 
 pub(crate) const ACTION: &str = "__bodyguard";
@@ -18,19 +18,16 @@ pub(super) struct Bodyguard(Child);
 
 impl Bodyguard {
     pub fn hire() -> Result<Self, Failure> {
-        let spawned = own_program().and_then(|lockctl| {
-            Command::new(lockctl)
-                .arg0("lockctl")
+        let spawned = program::spawn_lockctl(|command| {
+            command
                 .arg(ACTION)
                 .stdin(Stdio::piped())
                 .stdout(Stdio::null())
                 .stderr(Stdio::null())
                 // Out of reach of what is sent to our group.
-                .process_group(0)
-                .spawn()
+                .process_group(0);
         });
-        let failed = |error| Failure::other(format_args!("can't start a second lockctl: {error}"));
-        spawned.map(Self).map_err(failed)
+        spawned.map(Self)
     }
 
     pub fn assign(&mut self, group: Pid) {
@@ -49,15 +46,6 @@ impl Drop for Bodyguard {
             let _ = input.write_all(b" dismissed");
         }
         let _ = self.0.wait();
-    }
-}
-
-/// An upgrade may have replaced or removed our file while we waited for the lock. Linux keeps the
-/// running one under this name.
-fn own_program() -> io::Result<PathBuf> {
-    match cfg!(target_os = "linux") {
-        true => Ok("/proc/self/exe".into()),
-        false => std::env::current_exe(),
     }
 }
 

@@ -1,155 +1,129 @@
-//! The command and its children, as one process group.
+//! The command and the processes that it starts, as one thing to signal and wait for.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io;
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
+use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
-use nix::errno::Errno;
-use nix::sys::signal::{SigSet, Signal, killpg};
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
-use tokio::process::Child;
-use tokio::signal::unix;
+use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::Pid;
 use tokio::time::{sleep, timeout};
 
-use super::bodyguard::Bodyguard;
-use super::program;
-use super::signals::catch;
+use super::children::{Children, pid_of};
+use super::group::Group;
+use super::{descendants, program};
 use crate::Failure;
+use crate::signals::{Arrival, disarm};
 
-/// How often to look for what no signal announces: an empty group, or our return to the foreground.
-const POLL: Duration = Duration::from_millis(50);
+/// How often to look for what no signal announces, such as the end of another's child.
+pub(super) const POLL: Duration = Duration::from_millis(50);
 
 pub(super) struct Job {
-    leader: Child,
+    leader: Pid,
     /// The leader's, once it has ended.
     status: Option<ExitStatus>,
-    group: Pid,
-    child_changed: unix::Signal,
-    terminal: Option<File>,
-    _bodyguard: Bodyguard,
+    children: Children,
+    /// Without a group, the job is our descendants.
+    group: Option<Group>,
 }
 
 impl Job {
     /// An error means that the command did not start.
-    pub fn start(words: &[OsString], variables: &[(&str, &str)]) -> Result<Self, Failure> {
-        // Ctrl-Z would stop the renewals and leave the command running.
-        drop(catch(Signal::SIGTSTP)?);
-        let child_changed = catch(Signal::SIGCHLD)?;
-        // A zombie counts as a member of its group, and a container's process 1 may never reap it.
-        // So the command's orphans become our children. Where that fails, process 1 gets them.
-        #[cfg(target_os = "linux")]
-        let _ = nix::sys::prctl::set_child_subreaper(true);
-        let mut bodyguard = Bodyguard::hire()?;
-        let leader = program::spawn(&words[0], |command| {
-            command.args(&words[1..]).process_group(0);
-            command.envs(variables.iter().copied());
-        })?;
-        let group = Pid::from_raw(leader.id().expect("it has not been awaited") as i32);
-        bodyguard.assign(group);
+    pub fn start(
+        words: &[OsString],
+        variables: &[(&str, &str)],
+        shares_our_group: bool,
+    ) -> Result<Self, Failure> {
+        // These would stop the renewals, and the command might run on.
+        for signal in [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU] {
+            disarm(signal)?;
+        }
+        let children = Children::adopt()?;
+        let spawn = |place: &dyn Fn(&mut Command)| {
+            let spawned = program::spawn(&words[0], |command| {
+                place(command.args(&words[1..]).envs(variables.iter().copied()));
+            });
+            // A terminal refuses us from the background unless this signal is blocked.
+            // The block comes after the start, because the command would inherit it.
+            let _ = SigSet::from(Signal::SIGTTOU).thread_block();
+            spawned
+        };
+        let (leader, group) = match shares_our_group {
+            true => (pid_of(spawn(&|_| {})?), None),
+            false => Group::start(spawn).map(|group| (group.id, Some(group)))?,
+        };
         Ok(Self {
             leader,
             status: None,
+            children,
             group,
-            child_changed,
-            terminal: File::open("/dev/tty").ok(),
-            _bodyguard: bodyguard,
         })
     }
 
-    /// Also wakes a stopped group, which could not act on the signal.
-    pub fn signal(&self, signal: Signal) {
-        // It fails when the group has ended, which `wait` reports.
-        let _ = killpg(self.group, signal).and_then(|()| killpg(self.group, Signal::SIGCONT));
+    /// Many programs take a second Ctrl-C as an order to skip their clean-up.
+    pub fn pass_on(&self, arrival: Arrival) {
+        if self.group.is_some() || !arrival.was_typed {
+            self.signal(arrival.signal);
+        }
     }
 
-    /// Waits until the group is empty, and returns the status of the command itself. Cancel safe.
-    pub async fn wait(&mut self) -> io::Result<ExitStatus> {
-        let mut wants_terminal = false;
+    /// Waits until no process is left, and returns the status of the command itself. Cancel safe.
+    pub async fn wait(&mut self) -> ExitStatus {
         loop {
-            wants_terminal |= self.reap() && self.terminal.is_some();
-            // Any other error means a member that we may not signal, as under `sudo`.
-            if killpg(self.group, None) == Err(Errno::ESRCH) && self.leader_has_ended() {
-                let unknown = || io::Error::other("the command's exit status is unknown");
-                return self.status.ok_or_else(unknown);
+            let reaped = self
+                .children
+                .reap(self.status.is_none().then_some(self.leader));
+            self.status = self.status.or(reaped.status);
+            if let Some(status) = self.status.filter(|_| self.is_empty(reaped.any_left)) {
+                if let Some(group) = &self.group {
+                    group.share_interruption(status);
+                }
+                return status;
             }
-            wants_terminal = wants_terminal && !self.lend_terminal();
-            let polls = wants_terminal || self.status.is_some();
+            let wants_terminal =
+                (self.group.as_mut()).is_some_and(|group| group.lend_terminal(reaped.any_stopped));
             tokio::select! {
-                _ = self.child_changed.recv() => {}
-                () = sleep(POLL), if polls => {}
+                () = self.children.changed() => {}
+                () = sleep(POLL), if wants_terminal || self.status.is_some() => {}
             }
         }
     }
 
-    /// Asks the whole group to end, and kills what is left of it after `grace`.
-    pub async fn stop(&mut self, grace: Duration) -> io::Result<ExitStatus> {
+    /// Asks every process to end, and kills those that are left after `grace`.
+    pub async fn stop(&mut self, grace: Duration) -> ExitStatus {
         self.signal(Signal::SIGTERM);
-        if let Ok(status) = timeout(grace, self.wait()).await {
-            return status;
+        match timeout(grace, self.wait()).await {
+            Ok(status) => status,
+            Err(_) => self.kill().await,
         }
-        self.signal(Signal::SIGKILL);
-        self.wait().await
     }
 
-    fn leader_has_ended(&mut self) -> bool {
-        let outcome = self.leader.try_wait();
-        if let Ok(Some(status)) = outcome {
-            self.status = Some(status);
-        }
-        // An error means that `reap` got there first.
-        !matches!(outcome, Ok(None))
-    }
-
-    /// Collects the children that have ended. Returns whether any child has been stopped.
-    fn reap(&mut self) -> bool {
-        // The leader goes first, since nix can't report an end by a real-time signal.
-        self.leader_has_ended();
-        let mut is_stopped = false;
+    pub async fn kill(&mut self) -> ExitStatus {
+        // A process can fork between being found and being killed.
         loop {
-            let (pid, raw) =
-                match waitpid(None, Some(WaitPidFlag::WNOHANG | WaitPidFlag::WUNTRACED)) {
-                    Ok(WaitStatus::Exited(pid, code)) => (pid, code << 8),
-                    Ok(WaitStatus::Signaled(pid, signal, _)) => (pid, signal as i32),
-                    Ok(WaitStatus::Stopped(..)) => {
-                        is_stopped = true;
-                        continue;
-                    }
-                    Err(Errno::EINVAL) => continue,
-                    _ => return is_stopped,
-                };
-            if pid == self.group {
-                self.status = Some(ExitStatus::from_raw(raw));
+            self.signal(Signal::SIGKILL);
+            if let Ok(status) = timeout(POLL, self.wait()).await {
+                return status;
             }
         }
     }
 
-    /// A group of its own is stopped when it reads the terminal. It gets the terminal only then,
-    /// so that a pager beside us in a pipeline can keep it.
-    fn lend_terminal(&self) -> bool {
-        let lent = self.pass_terminal(getpgrp(), self.group) || self.has_terminal(self.group);
-        lent && killpg(self.group, Signal::SIGCONT).is_ok()
+    /// Also wakes a stopped process, which could not act on the signal.
+    fn signal(&self, signal: Signal) {
+        let signals = [signal, Signal::SIGCONT].into_iter();
+        match &self.group {
+            Some(group) => signals.for_each(|signal| group.signal(signal)),
+            None => {
+                let leader = || Vec::from_iter(self.status.is_none().then_some(self.leader));
+                let found = descendants::find(&[]).unwrap_or_else(|_| leader());
+                signals.for_each(|signal| descendants::signal(&found, signal));
+            }
+        }
     }
 
-    fn has_terminal(&self, group: Pid) -> bool {
-        let foreground = self.terminal.as_ref().map(tcgetpgrp);
-        foreground == Some(Ok(group))
-    }
-
-    fn pass_terminal(&self, from: Pid, to: Pid) -> bool {
-        let Some(terminal) = self.terminal.as_ref().filter(|_| self.has_terminal(from)) else {
-            return false;
-        };
-        // Taking it from the background would otherwise stop us.
-        SigSet::from(Signal::SIGTTOU).thread_block().is_ok() && tcsetpgrp(terminal, to).is_ok()
-    }
-}
-
-impl Drop for Job {
-    fn drop(&mut self) {
-        self.pass_terminal(self.group, getpgrp());
+    fn is_empty(&self, has_children: bool) -> bool {
+        match &self.group {
+            Some(group) => group.is_empty(),
+            None => !has_children || descendants::find(&[]).is_ok_and(|found| found.is_empty()),
+        }
     }
 }

@@ -1,10 +1,13 @@
 //! `lockctl run`: a command under a lock.
 
 pub(super) mod bodyguard;
+mod children;
+mod descendants;
+pub(super) mod front;
+mod group;
 mod job;
 mod program;
 mod remember;
-mod signals;
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
@@ -12,13 +15,16 @@ use std::pin::pin;
 use std::process::{ExitCode, ExitStatus};
 use std::time::Duration;
 
+use children::Children;
+use front::Front;
 use job::Job;
-use signals::Signals;
 use tokio::time::sleep;
 
+use crate::args::Connection;
 use crate::duration::duration;
+use crate::signals::{Signals, killed_by};
 use crate::text::key;
-use crate::{Failure, print};
+use crate::{Failure, builder, print};
 use lock_runtime::__private::{never_started, remembering, site_lock, succeeded};
 use lock_runtime::{Held, Lock, LockError, LockManager, Mode};
 
@@ -32,7 +38,7 @@ pub(crate) struct RunArgs {
     key: String,
     /// How long to wait for a busy lock, or `forever`
     #[arg(long, default_value = "0s", value_name = "DURATION", value_parser = wait)]
-    pub wait: Duration,
+    wait: Duration,
     /// How long the lock outlives a dead lockctl. It is renewed while the command runs
     #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = duration)]
     lease: Duration,
@@ -64,13 +70,6 @@ pub(crate) struct RunArgs {
     command: Vec<OsString>,
 }
 
-/// How a command that started came to its end.
-struct Ending {
-    status: ExitStatus,
-    /// Many commands exit with 0 when they are asked to stop, with their work half done.
-    was_asked_to_stop: bool,
-}
-
 fn wait(text: &str) -> Result<Duration, &'static str> {
     match text.trim().eq_ignore_ascii_case("forever") {
         true => Ok(Duration::MAX),
@@ -78,83 +77,145 @@ fn wait(text: &str) -> Result<Duration, &'static str> {
     }
 }
 
-pub(super) async fn run(locks: &LockManager, args: RunArgs) -> Result<ExitCode, Failure> {
-    let outcome = lock_and_supervise(locks, &args).await;
+/// `front` is the process id of our [front], if we have one.
+pub(super) async fn run(
+    connection: &Connection,
+    args: &RunArgs,
+    front: Option<i32>,
+) -> Result<ExitCode, Failure> {
+    args.check_max_hold()?;
+    let mut signals = Signals::catch()?;
+    let outcome = match front {
+        None if front::is_needed() => front::stand(&mut signals).await,
+        _ => {
+            let mut caller = Caller {
+                signals: &mut signals,
+                front: front.map(Front::follow).transpose()?,
+            };
+            connect_and_hold(connection, args, &mut caller).await
+        }
+    };
+    Ok(signals.end(outcome))
+}
+
+/// The ways in which whoever started us can end the run.
+struct Caller<'a> {
+    signals: &'a mut Signals,
+    front: Option<Front>,
+}
+
+impl Caller<'_> {
+    /// Runs a step that comes before the command. `Err` is the exit code if the caller ends it.
+    async fn unless_ended<T>(&mut self, step: impl Future<Output = T>) -> Result<T, ExitCode> {
+        let mut children = Children::adopt().map_err(|error| Failure::from(error).report())?;
+        tokio::select! {
+            biased;
+            arrival = self.signals.next() => Err(killed_by(arrival.signal as i32)),
+            () = front::death_of(&mut self.front) => Err(ExitCode::FAILURE),
+            outcome = step => Ok(outcome),
+            never = children.keep_reaping() => match never {},
+        }
+    }
+}
+
+async fn connect_and_hold(
+    connection: &Connection,
+    args: &RunArgs,
+    caller: &mut Caller<'_>,
+) -> Result<ExitCode, Failure> {
+    let builder = builder(connection)?;
+    // The wait covers an outage at the start too.
+    let locks = match args.wait.is_zero() {
+        true => match caller.unless_ended(builder.connect()).await {
+            Ok(connected) => connected?,
+            Err(code) => return Ok(code),
+        },
+        false => builder.connect_lazy()?,
+    };
+    let outcome = hold(&locks, args, caller).await;
     // Leaves the line, or frees a lock that was on its way, before the process ends.
     locks.shutdown(Duration::ZERO).await;
     outcome
 }
 
-async fn lock_and_supervise(locks: &LockManager, args: &RunArgs) -> Result<ExitCode, Failure> {
-    args.check_max_hold()?;
-    let mut signals = Signals::catch()?;
-    let guard = tokio::select! {
-        biased;
-        signal = signals.next() => return Ok(killed_by(signal as i32)),
-        acquired = args.lock(locks).acquire() => match acquired {
-            Err(LockError::AlreadyDone { key, holder, .. }) => {
-                print::remark(format_args!("lock {key:?}: already done: {holder}"));
-                return Ok(ExitCode::SUCCESS);
-            }
-            acquired => acquired?,
-        },
+async fn hold(
+    locks: &LockManager,
+    args: &RunArgs,
+    caller: &mut Caller<'_>,
+) -> Result<ExitCode, Failure> {
+    let guard = match caller.unless_ended(args.lock(locks).acquire()).await {
+        Ok(Err(LockError::AlreadyDone { key, holder, .. })) => {
+            print::remark(format_args!("lock {key:?}: already done: {holder}"));
+            return Ok(ExitCode::SUCCESS);
+        }
+        Ok(acquired) => acquired?,
+        Err(code) => return Ok(code),
     };
-    let ending = supervise(args, &guard.held(), &mut signals).await;
-    let remember = match &ending {
-        Ok(ending) if ending.status.success() && !ending.was_asked_to_stop => args.remember,
-        _ => None,
-    };
+    let status = supervise(args, &guard.held(), caller).await;
+    let has_succeeded = status.as_ref().is_ok_and(ExitStatus::success);
+    // Many commands exit with 0 when they are asked to stop, with their work half done.
+    let was_asked_to_stop = !guard.held().is_held() || caller.signals.stop().is_some();
+    let remember = args
+        .remember
+        .filter(|_| has_succeeded && !was_asked_to_stop);
     if let Some(time) = remember {
         succeeded(&guard, time);
     }
     guard.release().await?;
-    let status = ending?.status;
+    let status = status?;
     if remember.is_some() {
-        remember::await_storing(locks, &args.key, args.lease, &mut signals).await;
-    } else if args.remember.is_some() && status.success() {
+        remember::await_storing(locks, &args.key, args.lease, caller.signals).await;
+    } else if args.remember.is_some() && has_succeeded {
         print::remark("the command was asked to stop, so it is not remembered as done");
     }
-    Ok(match status.code() {
-        Some(code) => ExitCode::from(code as u8),
-        None => killed_by(status.signal().unwrap_or_default()),
-    })
+    Ok(exit_code(status))
 }
 
-async fn supervise(args: &RunArgs, held: &Held, signals: &mut Signals) -> Result<Ending, Failure> {
+async fn supervise(
+    args: &RunArgs,
+    held: &Held,
+    caller: &mut Caller<'_>,
+) -> Result<ExitStatus, Failure> {
     let token = held.fencing_token().to_string();
     let variables = [("LOCK_KEY", &*args.key), ("LOCK_FENCING_TOKEN", &*token)];
+    let started = match caller.signals.stop() {
+        // A Ctrl-C that came with the lock would never reach the command.
+        Some(_) => Err(Failure::other("the command was not started")),
+        None => Job::start(&args.command, &variables, caller.front.is_some()),
+    };
     // If it can't start here, no minimum hold may keep another machine from running it.
-    let mut job = Job::start(&args.command, &variables).inspect_err(|_| never_started(held))?;
+    let mut job = started.inspect_err(|_| never_started(held))?;
     // The lock's own `max_hold` would free the key while the command is still stopping.
     let mut max_hold = pin!(sleep(args.max_hold.unwrap_or(Duration::MAX)));
-    let mut was_asked_to_stop = false;
-    let status = loop {
-        tokio::select! {
-            biased;
-            () = held.lost() => {
-                was_asked_to_stop = true;
-                break job.stop(args.kill_after).await?;
-            }
-            signal = signals.next() => {
-                was_asked_to_stop |= signals::asks_to_stop(signal);
-                job.signal(signal);
-            }
-            status = job.wait() => break status?,
-            () = &mut max_hold, if args.max_hold.is_some() => {
-                job.stop(args.kill_after).await?;
-                return Err(Failure::lost("the command was stopped: it reached its max_hold"));
+    let supervision = async {
+        loop {
+            tokio::select! {
+                biased;
+                () = held.lost() => return Ok(job.stop(args.kill_after).await),
+                arrival = caller.signals.next() => job.pass_on(arrival),
+                status = job.wait() => return Ok(status),
+                () = &mut max_hold, if args.max_hold.is_some() => {
+                    job.stop(args.kill_after).await;
+                    return Err(Failure::lost("the command was stopped: it reached its max_hold"));
+                }
             }
         }
     };
-    Ok(Ending {
-        status,
-        was_asked_to_stop,
-    })
+    tokio::select! {
+        biased;
+        () = front::death_of(&mut caller.front) => {
+            job.kill().await;
+            Err(Failure::other("the command was killed, because lockctl was"))
+        }
+        outcome = supervision => outcome,
+    }
 }
 
-/// As a shell reports it.
-fn killed_by(signal: i32) -> ExitCode {
-    ExitCode::from((128 + signal) as u8)
+fn exit_code(status: ExitStatus) -> ExitCode {
+    match status.code() {
+        Some(code) => ExitCode::from(code as u8),
+        None => killed_by(status.signal().unwrap_or_default()),
+    }
 }
 
 impl RunArgs {

@@ -1,13 +1,14 @@
-//! Starts the command's first process, as `execvp` would.
+//! Starts programs: the command's first process as `execvp` would, and a second `lockctl`.
 
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
 
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
-use tokio::process::{Child, Command};
 
 use crate::Failure;
 
@@ -37,6 +38,20 @@ pub(super) fn spawn(program: &OsStr, prepare: impl Fn(&mut Command)) -> Result<C
         let program = program.display();
         Failure::new(code, format_args!("can't run {program}: {error}"))
     })
+}
+
+pub(super) fn spawn_lockctl(prepare: impl FnOnce(&mut Command)) -> Result<Child, Failure> {
+    // An upgrade may have replaced or removed our file. Linux keeps the running one under this name.
+    let own_program = match cfg!(target_os = "linux") {
+        true => Ok("/proc/self/exe".into()),
+        false => std::env::current_exe(),
+    };
+    let spawned = own_program.and_then(|lockctl| {
+        let mut command = Command::new(lockctl);
+        prepare(command.arg0("lockctl"));
+        command.spawn()
+    });
+    spawned.map_err(|error| Failure::other(format_args!("can't start a second lockctl: {error}")))
 }
 
 fn locate(program: &OsStr) -> Option<PathBuf> {

@@ -5,9 +5,9 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use tokio::time::timeout;
 
-use super::signals::{Signals, asks_to_stop};
 use crate::duration::duration;
 use crate::print;
+use crate::signals::{Signals, asks_to_stop};
 use lock_runtime::{Holder, LockManager};
 
 const SHORTEST: Duration = Duration::from_secs(1);
@@ -38,7 +38,7 @@ pub(super) async fn await_storing(
     let is_stored = tokio::select! {
         biased;
         outcome = timeout(lease, storing) => outcome.unwrap_or(false),
-        () = async { while !asks_to_stop(signals.next().await) {} } => false,
+        () = async { while !asks_to_stop(signals.next().await.signal) {} } => false,
     };
     if !is_stored {
         print::remark("the command succeeded, but that may not be stored, so it may run again");
