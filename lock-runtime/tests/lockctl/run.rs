@@ -129,6 +129,38 @@ fn a_script_with_no_interpreter_line_runs_in_the_shell() {
 }
 
 #[test]
+fn a_bad_interpreter_line_is_blamed() {
+    let (redis, directory) = (Redis::start(), tempfile::tempdir().unwrap());
+    let path = format!("{}:/usr/bin:/bin", directory.path().display());
+    for (line, code, blame) in [
+        (
+            r"#!/bin/sh\r",
+            127,
+            r##"its #! line, "#!/bin/sh\r", ends in"##,
+        ),
+        (r"#!/usr/bin/env sh\r", 127, "from CRLF to LF"),
+        (r"#!/bin/sh -e\r", 2, "from CRLF to LF"),
+        (
+            r"#! /no/such -x",
+            127,
+            r#"its #! line names "/no/such": No such"#,
+        ),
+        (r"#!/no/\033[2J\377", 127, r#"names "/no/\u{1b}[2J\xFF""#),
+        (
+            r"#!/etc/passwd",
+            126,
+            r#"names "/etc/passwd": Permission denied"#,
+        ),
+    ] {
+        write_program(&directory.path().join("job"), &format!(r"{line}\ntrue\n"));
+        for program in ["./job", "job"] {
+            let mut command = lockctl(&redis.url(), &["run", "job", "--", program]);
+            Outcome::of(command.current_dir(&directory).env("PATH", &path), "").fails(code, blame);
+        }
+    }
+}
+
+#[test]
 fn only_a_command_that_started_leaves_a_minimum_hold() {
     let (redis, directory) = (Redis::start(), tempfile::tempdir().unwrap());
     let file = |name| directory.path().join(name);

@@ -8,6 +8,7 @@ mod group;
 mod job;
 mod program;
 mod remember;
+mod script;
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
@@ -167,6 +168,10 @@ async fn hold(
         remember::await_storing(locks, &args.key, args.lease, caller.signals).await;
     } else if args.remember.is_some() && has_succeeded {
         print::remark("the command was asked to stop, so it is not remembered as done");
+    }
+    // `env` gives 127 for a missing interpreter, and an interpreter 1 or 2 for a bad option.
+    if matches!(status.code(), Some(1 | 2 | 127)) {
+        program::explain_failure(&args.command[0]);
     }
     Ok(exit_code(status))
 }

@@ -1,8 +1,7 @@
 //! Starts programs: the command's first process as `execvp` would, and a second `lockctl`.
 
 use std::ffi::OsStr;
-use std::fs::File;
-use std::io::{self, ErrorKind, Read};
+use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
@@ -10,7 +9,8 @@ use std::process::{Child, Command};
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
-use crate::Failure;
+use super::script;
+use crate::{Failure, print};
 
 // The exit codes of a shell.
 const NOT_EXECUTABLE: u8 = 126;
@@ -26,7 +26,9 @@ pub(super) fn spawn(program: &OsStr, prepare: impl Fn(&mut Command)) -> Result<C
         // The kernel refuses a script with no `#!` line, which by custom is the shell's.
         let is_unknown_format = error.raw_os_error() == Some(Errno::ENOEXEC as i32);
         match is_unknown_format.then(|| locate(program)).flatten() {
-            Some(file) if is_text(&file)? => start(Command::new("/bin/sh").arg("--").arg(file)),
+            Some(file) if script::is_text(&file)? => {
+                start(Command::new("/bin/sh").arg("--").arg(file))
+            }
             _ => Err(error),
         }
     });
@@ -35,9 +37,23 @@ pub(super) fn spawn(program: &OsStr, prepare: impl Fn(&mut Command)) -> Result<C
             ErrorKind::NotFound => NOT_FOUND,
             _ => NOT_EXECUTABLE,
         };
-        let program = program.display();
-        Failure::new(code, format_args!("can't run {program}: {error}"))
+        // The kernel gives these errors for an interpreter as if they were the program's.
+        let may_be_interpreter = matches!(
+            error.kind(),
+            ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::PermissionDenied
+        );
+        let file = locate(program).filter(|_| may_be_interpreter);
+        let reason = file.and_then(|file| script::blame_interpreter(&file, &error));
+        let (program, reason) = (program.display(), reason.unwrap_or(error.to_string()));
+        Failure::new(code, format_args!("can't run {program}: {reason}"))
     })
+}
+
+/// A script with CRLF line ends does start under `#!/usr/bin/env sh`, and `env` then fails.
+pub(super) fn explain_failure(program: &OsStr) {
+    if let Some(reason) = locate(program).and_then(|file| script::blame_line_end(&file)) {
+        print::remark(format_args!("{} failed, and {reason}", program.display()));
+    }
 }
 
 pub(super) fn spawn_lockctl(prepare: impl FnOnce(&mut Command)) -> Result<Child, Failure> {
@@ -55,21 +71,13 @@ pub(super) fn spawn_lockctl(prepare: impl FnOnce(&mut Command)) -> Result<Child,
 }
 
 fn locate(program: &OsStr) -> Option<PathBuf> {
+    let is_executable = |file: &PathBuf| file.is_file() && access(file, AccessFlags::X_OK).is_ok();
     if program.as_encoded_bytes().contains(&b'/') {
-        return Some(program.into());
+        return Some(program.into()).filter(is_executable);
     }
     let path = std::env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
     // An empty entry is the current directory.
     std::env::split_paths(&path)
         .map(|directory| Path::new(".").join(directory).join(program))
-        .find(|file| file.is_file() && access(file, AccessFlags::X_OK).is_ok())
-}
-
-/// The kernel also refuses a program for another machine, which a shell must not read as commands.
-/// As in a shell, only the first line counts, since a script may carry an archive.
-fn is_text(file: &Path) -> io::Result<bool> {
-    let mut start = Vec::new();
-    File::open(file)?.take(128).read_to_end(&mut start)?;
-    let mut first_line = start.iter().take_while(|byte| **byte != b'\n');
-    Ok(first_line.all(|byte| *byte != 0))
+        .find(is_executable)
 }
