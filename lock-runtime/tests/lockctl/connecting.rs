@@ -76,8 +76,22 @@ fn durations_are_read_as_the_attribute_reads_them() {
 #[test]
 fn there_is_no_default_server() {
     let unset = Outcome::of(lockctl("", &["list"]).env_remove("REDIS_URL"), "");
-    unset.fails(2, "set REDIS_URL or pass --url");
-    ask("", &["list"]).fails(2, "set REDIS_URL or pass --url");
+    unset.fails(2, "set LOCK_URL or pass --url");
+    ask("", &["list"]).fails(2, "set LOCK_URL or pass --url");
+}
+
+#[test]
+fn lock_url_comes_before_redis_url_unless_it_is_blank() {
+    let redis = Redis::start();
+    let url = &*redis.url();
+    let list = |lock_url, redis_url, options: &[&str]| {
+        let mut command = lockctl(redis_url, &["list"]);
+        Outcome::of(command.args(options).env("LOCK_URL", lock_url), "")
+    };
+    list(url, "nonsense", &[]).success();
+    list(" ", url, &[]).success();
+    list("nonsense", "nonsense", &["--url", url]).success();
+    list(url, url, &["--url", ""]).fails(2, "no server given");
 }
 
 #[test]

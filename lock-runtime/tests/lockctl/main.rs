@@ -47,7 +47,7 @@ fn hold(lock: Lock) -> LockGuard {
 fn lockctl(url: &str, arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_lockctl"));
     command.env("REDIS_URL", url).env_remove("LOCK_PREFIX");
-    command.args(arguments);
+    command.env_remove("LOCK_URL").args(arguments);
     command
 }
 

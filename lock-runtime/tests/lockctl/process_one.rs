@@ -19,12 +19,7 @@ fn container(url: &str, script: &str) -> Process {
         .args(CONTAINER.split(' '))
         .args(["sh", "-c", script]);
     command.env("LOCKCTL", env!("CARGO_BIN_EXE_lockctl"));
-    Process::spawn(
-        command
-            .env("LOCK_URL", url)
-            .env("REDIS_URL", url)
-            .env("ORPHANS", ORPHANS),
-    )
+    Process::spawn(command.env("LOCK_URL", url).env("ORPHANS", ORPHANS))
 }
 
 /// The ids are those of our own namespace.

@@ -79,6 +79,43 @@ fn a_second_command_fails_fast_or_waits_its_turn() {
 }
 
 #[test]
+fn quiet_silences_a_loser_and_no_failure() {
+    let mut redis = Redis::start();
+    let url = &redis.url();
+    let run = |options: &[&str], program| {
+        ask(
+            url,
+            &[&["run", "job", "--quiet"], options, &["--", program]].concat(),
+        )
+    };
+    let held = hold(service(url).lock("job"));
+    for wait in ["--wait=0s", "--wait=1s"] {
+        let busy = run(&[wait], "true");
+        assert_eq!((busy.code, &*busy.stderr), (Some(75), ""));
+    }
+    SERVICES.block_on(held.release()).unwrap();
+    run(&[], "./none").fails(127, "can't run");
+    run(&["--remember=1h"], "true").success();
+    run(&["--remember=1h"], "false").success();
+    redis.kill();
+    run(&[], "true").fails(69, "unavailable");
+}
+
+#[test]
+fn others_see_the_note() {
+    let redis = Redis::start();
+    let url = &redis.url();
+    let run = |options| Outcome::of(&mut shell(url, options, "true"), "");
+    let long = "x".repeat(257);
+    let too_long = ["--note", &long];
+    run(&too_long).fails(2, "256");
+    let _holder = holding(url, &["--note", "deploy \x1b[2J"]);
+    run(&[]).fails(75, r#"note "deploy \u{1b}[2J""#);
+    let lock = ask(url, &["inspect", "job", "--json"]).json();
+    assert_eq!(lock["holders"][0]["note"], "deploy \x1b[2J");
+}
+
+#[test]
 fn a_command_may_outlast_its_lease() {
     let redis = Redis::start();
     Outcome::of(
@@ -200,7 +237,7 @@ fn a_lockctl_that_is_replaced_or_removed_while_it_waits_runs_its_command() {
         let held = hold(locks.lock("job"));
         let mut command = Command::new(&installed);
         command
-            .env("REDIS_URL", redis.url())
+            .env("LOCK_URL", redis.url())
             .env_remove("LOCK_PREFIX");
         command.args(["run", "job", "--wait=forever", "--", "echo", "ran"]);
         let mut waiting = Process::spawn(&mut command);
@@ -265,7 +302,7 @@ fn launch(redis: &Redis, launcher: &[&str]) -> Process {
     let mut command = Command::new(launcher[0]);
     command.args(&launcher[1..]).env("SHELL", "/bin/sh");
     command.env("LOCKCTL", env!("CARGO_BIN_EXE_lockctl"));
-    Process::spawn(command.env("REDIS_URL", redis.url()))
+    Process::spawn(command.env("LOCK_URL", redis.url()))
 }
 
 #[cfg(target_os = "linux")]

@@ -67,9 +67,12 @@ pub(super) enum Action {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub(super) struct Connection {
-    /// The server, such as redis://HOST:6379 or postgres://HOST/DATABASE. Keep a password in the variable, where `ps` can't see it
-    #[arg(long, global = true, env = "REDIS_URL", hide_env_values = true)]
-    pub url: Option<String>,
+    /// The server, such as redis://HOST:6379 or postgres://HOST/DATABASE [env: LOCK_URL, or else REDIS_URL]
+    ///
+    /// Any URL that a lock manager takes. There is no default server.
+    /// Keep a password in the variable, where `ps` can't see it.
+    #[arg(long, global = true)]
+    url: Option<String>,
     /// The prefix of the services' lock manager. Keys are given and shown without it
     #[arg(
         long,
@@ -85,6 +88,18 @@ pub(super) struct Connection {
     #[cfg(feature = "tls")]
     #[command(flatten)]
     pub tls: tls::Files,
+}
+
+impl Connection {
+    /// A blank variable counts as unset. A blank `--url` does not, so it never picks another server.
+    pub fn url(&self) -> Result<String, Failure> {
+        let is_given = |url: &String| !url.trim().is_empty();
+        let variable = |name| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
+        let mut variables = ["LOCK_URL", "REDIS_URL"].into_iter().filter_map(variable);
+        let url = self.url.clone().or_else(|| variables.find(is_given));
+        url.filter(is_given)
+            .ok_or_else(|| Failure::usage("no server given: set LOCK_URL or pass --url"))
+    }
 }
 
 impl Args {

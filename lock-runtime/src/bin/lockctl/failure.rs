@@ -38,6 +38,13 @@ impl Failure {
         Self::new(LOST, message)
     }
 
+    /// Keeps the exit code and drops the message.
+    #[cfg(unix)]
+    pub fn silenced(self) -> Self {
+        let text = String::new();
+        Self { text, ..self }
+    }
+
     /// What clap has to say, on several lines.
     pub fn bad_arguments(explanation: &str) -> Self {
         let text = explanation

@@ -63,12 +63,7 @@ async fn act(args: Args) -> Result<ExitCode, Failure> {
 }
 
 fn builder(connection: &Connection) -> Result<LockManagerBuilder, Failure> {
-    let url = connection
-        .url
-        .as_deref()
-        .filter(|url| !url.trim().is_empty());
-    let url = url.ok_or_else(|| Failure::usage("no server given: set REDIS_URL or pass --url"))?;
-    let builder = LockManager::builder(url)
+    let builder = LockManager::builder(connection.url()?)
         .prefix(&connection.prefix)
         .request_timeout(connection.timeout);
     #[cfg(feature = "tls")]

@@ -21,7 +21,7 @@ pub(super) fn escaped(text: &str) -> String {
 /// Taken as a key, a misplaced URL would be printed, password and all.
 pub(super) fn key(text: &str) -> Result<String, &'static str> {
     match is_url(text) {
-        true => Err("a server's URL goes in REDIS_URL or --url"),
+        true => Err("a server's URL goes in LOCK_URL or --url"),
         false => Ok(text.to_owned()),
     }
 }

@@ -66,6 +66,12 @@ pub(crate) struct RunArgs {
     /// When the lock is lost or --max-hold is reached: the time from SIGTERM to SIGKILL
     #[arg(long, default_value = "2s", value_name = "DURATION", value_parser = duration)]
     kill_after: Duration,
+    /// Text for others to see beside the holder, of up to 256 bytes
+    #[arg(long, value_name = "TEXT")]
+    note: Option<String>,
+    /// Say nothing when the lock is busy or the work is already done. The exit code stays the same
+    #[arg(long, short)]
+    quiet: bool,
     /// The program and its arguments. It gets LOCK_KEY and LOCK_FENCING_TOKEN
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
@@ -146,8 +152,13 @@ async fn hold(
 ) -> Result<ExitCode, Failure> {
     let guard = match caller.unless_ended(args.lock(locks).acquire()).await {
         Ok(Err(LockError::AlreadyDone { key, holder, .. })) => {
-            print::remark(format_args!("lock {key:?}: already done: {holder}"));
+            if !args.quiet {
+                print::remark(format_args!("lock {key:?}: already done: {holder}"));
+            }
             return Ok(ExitCode::SUCCESS);
+        }
+        Ok(Err(error)) if error.is_busy() && args.quiet => {
+            return Err(Failure::from(error).silenced());
         }
         Ok(acquired) => acquired?,
         Err(code) => return Ok(code),
@@ -239,6 +250,10 @@ impl RunArgs {
             .wait(self.wait)
             .lease(self.lease)
             .min_hold(self.min_hold.unwrap_or_default());
+        let lock = match &self.note {
+            Some(note) => lock.note(note),
+            None => lock,
+        };
         match (self.remember, self.permits) {
             (Some(time), _) => remembering(lock, time),
             (_, Some(permits)) => lock.permits(permits),
