@@ -24,6 +24,8 @@ mod stopping;
 mod terminal;
 #[cfg(feature = "tls")]
 mod tls;
+#[cfg(target_os = "linux")]
+mod watch;
 
 use std::io::Write;
 use std::os::unix::process::ExitStatusExt;

@@ -35,6 +35,17 @@ pub(super) enum Action {
         /// Print JSON
         #[arg(long)]
         json: bool,
+        /// Keep showing the keys with the most waiters and the oldest holds
+        ///
+        /// It lists once a second. After a slow listing it pauses nine times as long as that took.
+        /// During an outage it shows the error above the last listing, and goes on.
+        ///
+        /// Without a terminal it prints the first ten keys of each kind after every listing, and
+        /// errors go to stderr. With --json each listing is one line: an object with `at`, `keys`,
+        /// `waiters`, and the arrays of locks `most_waiters` and `oldest_holds`.
+        #[cfg(unix)]
+        #[arg(long)]
+        watch: bool,
     },
     /// Show who holds a lock and who waits for it
     Inspect {

@@ -10,6 +10,8 @@ mod run;
 #[cfg(unix)]
 mod signals;
 mod text;
+#[cfg(unix)]
+mod watch;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -43,7 +45,17 @@ async fn act(args: Args) -> Result<ExitCode, Failure> {
     };
     let prefix = &args.connection.prefix;
     match args.action {
-        Action::List { starts_with, json } => {
+        #[cfg(unix)]
+        Action::List {
+            starts_with,
+            json,
+            watch: true,
+        } => {
+            return watch::watch(&args.connection, &starts_with.unwrap_or_default(), json).await;
+        }
+        Action::List {
+            starts_with, json, ..
+        } => {
             let starts_with = starts_with.unwrap_or_default();
             let found = look().await?.list(&starts_with).await?;
             print::list(&starts_with, prefix, &found, json)?;

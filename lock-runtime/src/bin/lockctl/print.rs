@@ -1,6 +1,6 @@
 //! Locks as tables and as JSON. Text from the server is escaped before it reaches a terminal.
 
-use std::fmt::{Display, Write as _};
+use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::time::Duration;
 
@@ -60,10 +60,7 @@ pub(super) fn list(
         if lock.holders.is_empty() {
             rows.push(row("-".into(), "(changing hands)".into()));
         }
-        rows.extend(lock.holders.iter().map(|who| {
-            let mode = after_end(who).map_or_else(|| mode(who), String::from);
-            row(mode, who.to_string())
-        }));
+        rows.extend((lock.holders.iter()).map(|who| row(state(who), who.to_string())));
     }
     table(&rows)
 }
@@ -114,6 +111,11 @@ fn ttl(lock: &LockInfo) -> String {
     }
 }
 
+/// The holder's mode, or what has become of it.
+pub(super) fn state(holder: &Holder) -> String {
+    after_end(holder).map_or_else(|| mode(holder), String::from)
+}
+
 /// Why a holder that has ended still has its key.
 fn after_end(holder: &Holder) -> Option<&'static str> {
     let why = if holder.is_lingering() {
@@ -144,7 +146,7 @@ fn mode_name(holder: &Holder) -> &'static str {
     }
 }
 
-fn lock_json(lock: &LockInfo) -> Value {
+pub(super) fn lock_json(lock: &LockInfo) -> Value {
     json!({
         "key": lock.key,
         "ttl_ms": lock.ttl.and_then(|ttl| u64::try_from(ttl.as_millis()).ok()),
@@ -170,14 +172,18 @@ fn holder_json(holder: &Holder) -> Value {
     })
 }
 
-/// JSON itself escapes only the first 32 control characters.
 fn json_line(value: &Value) -> Result<(), Failure> {
+    line(safe_json(&format!("{value:#}")))
+}
+
+/// JSON itself escapes only the first 32 control characters.
+pub(super) fn safe_json(json: &str) -> String {
     let mut safe = String::new();
-    for c in format!("{value:#}").chars() {
+    for c in json.chars() {
         match is_command(c) && c != '\n' {
-            true => write!(safe, "\\u{:04x}", u32::from(c)).map_err(Failure::other)?,
+            true => safe += &format!("\\u{:04x}", u32::from(c)),
             false => safe.push(c),
         }
     }
-    line(safe)
+    safe
 }
