@@ -160,6 +160,22 @@ fn ctrl_z_and_sigterm_leave_the_terminal_as_it_was() {
 }
 
 #[test]
+fn in_the_background_it_leaves_the_terminal_alone_and_can_be_ended() {
+    let redis = Redis::start();
+    let script =
+        format!("set -m; {WATCH}; bg; jobs -p >pid; check resumed; wait $(<pid); check ended");
+    let terminal = watching(&redis, &script);
+    terminal.press(CTRL_Z);
+    assert_restored(&terminal, "resumed", 0);
+    let scans = redis.calls("scan");
+    until("it lists again", || redis.calls("scan") > scans);
+    let pid = std::fs::read_to_string(terminal.directory.path().join("pid"));
+    signal("TERM", pid.unwrap().trim());
+    terminal.press("\n");
+    assert_restored(&terminal, "ended", 143);
+}
+
+#[test]
 fn a_pipe_gets_plain_text_until_its_reader_leaves() {
     let redis = Redis::start();
     let _held = busy_keys(&redis.url());

@@ -50,12 +50,13 @@ async fn show(
     let (mut resized, mut suspended) = (catch(Signal::SIGWINCH)?, catch(Signal::SIGTSTP)?);
     let mut taken = None;
     while signals.stop().is_none() {
-        let screen = match &mut taken {
-            Some(screen) => screen,
-            None => taken.insert(Screen::enter()?),
-        };
-        let (rows, columns) = screen::size();
-        screen.draw(&view.fitted(rows, columns), (rows, columns))?;
+        if taken.is_none() && screen::is_free() {
+            taken = Some(Screen::enter()?);
+        }
+        if let Some(screen) = &mut taken {
+            let (rows, columns) = screen::size();
+            screen.draw(&view.fitted(rows, columns), (rows, columns))?;
+        }
         tokio::select! {
             Some(round) = surveys.next() => view.update(round?),
             _ = suspended.recv() => {

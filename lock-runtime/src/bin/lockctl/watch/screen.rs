@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use nix::sys::termios::{LocalFlags, SetArg, Termios, tcdrain, tcgetattr, tcsetattr};
+use nix::sys::termios::{LocalFlags, SetArg, Termios, tcgetattr, tcsetattr};
+use nix::unistd::{getpgrp, tcgetpgrp};
 use terminal_size::{Height, Width, terminal_size_of};
 use unicode_width::UnicodeWidthStr;
 
@@ -23,10 +24,13 @@ pub(super) fn size() -> (usize, usize) {
     (rows.into(), columns.into())
 }
 
+/// A background job must leave the terminal to the shell.
+pub(super) fn is_free() -> bool {
+    tcgetpgrp(io::stdout()).map_or(true, |group| group == getpgrp())
+}
+
 impl Screen {
     pub fn enter() -> io::Result<Self> {
-        // This stops a background job until `fg`, so it never saves the settings of the shell's prompt.
-        tcdrain(io::stdout())?;
         let settings = tcgetattr(io::stdout())?;
         // Echoed keys would spoil the picture. Ctrl-C and Ctrl-Z still send their signals.
         let mut silent = settings.clone();
