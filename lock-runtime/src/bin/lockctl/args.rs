@@ -28,6 +28,7 @@ const EXIT_CODES: &str = "Exit codes: 2 bad usage, 69 server unavailable, 70 loc
 #[derive(Subcommand)]
 pub(super) enum Action {
     /// List the locks that are taken
+    #[command(after_long_help = include_str!("help/json.txt"))]
     List {
         /// Only keys that start with this text (not a pattern)
         #[arg(value_parser = key)]
@@ -48,6 +49,7 @@ pub(super) enum Action {
         watch: bool,
     },
     /// Show who holds a lock and who waits for it
+    #[command(after_long_help = include_str!("help/json.txt"))]
     Inspect {
         /// The key of the lock
         #[arg(value_parser = key)]
@@ -66,9 +68,11 @@ pub(super) enum Action {
         yes: bool,
     },
     /// Check that the server is fit to keep locks
+    #[command(after_long_help = include_str!("help/doctor.txt"))]
     Doctor,
     /// Run a command under a lock, and stop it if the lock is lost
     #[cfg(unix)]
+    #[command(after_long_help = include_str!("help/run.txt"))]
     Run(super::run::RunArgs),
     #[cfg(unix)]
     #[command(name = super::run::bodyguard::ACTION, hide = true)]
@@ -81,10 +85,13 @@ pub(super) struct Connection {
     /// The server, such as redis://HOST:6379 or postgres://HOST/DATABASE [env: LOCK_URL, or else REDIS_URL]
     ///
     /// Any URL that a lock manager takes. There is no default server.
+    /// A URL that is given as a key is refused.
     /// Keep a password in the variable, where `ps` can't see it.
     #[arg(long, global = true)]
     url: Option<String>,
     /// The prefix of the services' lock manager. Keys are given and shown without it
+    ///
+    /// An answer of `free` names the prefix in force. With no prefix, it says so only on a terminal.
     #[arg(
         long,
         global = true,

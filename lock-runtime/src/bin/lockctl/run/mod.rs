@@ -37,16 +37,20 @@ pub(crate) struct RunArgs {
     /// The key of the lock
     #[arg(value_parser = key)]
     key: String,
-    /// How long to wait for a busy lock, or `forever`
+    /// How long to wait for a busy lock or a server that is down, or `forever`
     #[arg(long, default_value = "0s", value_name = "DURATION", value_parser = wait)]
     wait: Duration,
     /// How long the lock outlives a dead lockctl. It is renewed while the command runs
     #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = duration)]
     lease: Duration,
     /// Keep the key taken at least this long, so that a job fired on many machines runs once
+    ///
+    /// The minimum hold follows a command that fails, but not one that can't be started.
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     min_hold: Option<Duration>,
     /// Once the command has exited with 0, skip it and exit with 0 for this long (1s to 30d)
+    ///
+    /// Not with --min-hold, --permits or --read.
     #[arg(
         long,
         value_name = "DURATION",
