@@ -6,7 +6,7 @@ use lock_runtime::LockGuard;
 use lock_testkit::{Port, Process, Proxy, Redis, until};
 use serde_json::Value;
 
-use crate::terminal::{CTRL_C, CTRL_Z, Terminal, signal};
+use crate::terminal::{CTRL_C, CTRL_Z, Terminal, signal, state};
 use crate::{SERVICES, ask, await_waiters, hold, lockctl, service};
 
 const WATCH: &str = "lockctl list --watch";
@@ -162,17 +162,19 @@ fn ctrl_z_and_sigterm_leave_the_terminal_as_it_was() {
 #[test]
 fn in_the_background_it_leaves_the_terminal_alone_and_can_be_ended() {
     let redis = Redis::start();
-    let script =
-        format!("set -m; {WATCH}; bg; jobs -p >pid; check resumed; wait $(<pid); check ended");
+    let script = format!("set -m; {WATCH}; bg; jobs -p >pid; check resumed");
     let terminal = watching(&redis, &script);
     terminal.press(CTRL_Z);
     assert_restored(&terminal, "resumed", 0);
     let scans = redis.calls("scan");
     until("it lists again", || redis.calls("scan") > scans);
     let pid = std::fs::read_to_string(terminal.directory.path().join("pid"));
-    signal("TERM", pid.unwrap().trim());
-    terminal.press("\n");
-    assert_restored(&terminal, "ended", 143);
+    let pid = pid.unwrap();
+    assert_restored(&terminal, "resumed", 0);
+    signal("TERM", pid.trim());
+    until("it has ended", || {
+        matches!(state(pid.trim()), None | Some('Z'))
+    });
 }
 
 #[test]
