@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 use lock_runtime::__private::diagnosis::is_url;
+use lock_runtime::{LockManager, LockManagerBuilder};
 
 use crate::Failure;
 use crate::duration::duration;
@@ -109,8 +110,17 @@ pub(super) struct Connection {
 }
 
 impl Connection {
+    pub fn builder(&self) -> Result<LockManagerBuilder, Failure> {
+        let builder = LockManager::builder(self.url()?)
+            .prefix(&self.prefix)
+            .request_timeout(self.timeout);
+        #[cfg(feature = "tls")]
+        let builder = self.tls.apply(builder)?;
+        Ok(builder)
+    }
+
     /// A blank variable counts as unset. A blank `--url` does not, so it never picks another server.
-    pub fn url(&self) -> Result<String, Failure> {
+    fn url(&self) -> Result<String, Failure> {
         let is_given = |url: &String| !url.trim().is_empty();
         let variable = |name| Some(std::env::var_os(name)?.to_string_lossy().into_owned());
         let mut variables = ["LOCK_URL", "REDIS_URL"].into_iter().filter_map(variable);

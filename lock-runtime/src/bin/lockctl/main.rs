@@ -16,11 +16,11 @@ mod watch;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use args::{Action, Args, Connection};
+use args::{Action, Args};
 use failure::Failure;
 
 use lock_runtime::__private::diagnosis::{is_not_set_up, only_looking};
-use lock_runtime::{Holder, LockManager, LockManagerBuilder};
+use lock_runtime::{Holder, LockManager};
 
 fn main() -> ExitCode {
     let outcome = Args::from_command_line().and_then(|args| {
@@ -36,7 +36,7 @@ fn main() -> ExitCode {
 
 async fn act(args: Args) -> Result<ExitCode, Failure> {
     // A database with no table of locks has no locks, and looking must not create one.
-    let look = async || match only_looking(builder(&args.connection)?).connect().await {
+    let look = async || match only_looking(args.connection.builder()?).connect().await {
         Err(error) if is_not_set_up(&error) => {
             print::remark("this database has no table of locks yet");
             Ok::<_, Failure>(LockManager::in_memory())
@@ -65,22 +65,13 @@ async fn act(args: Args) -> Result<ExitCode, Failure> {
             print::inspection(&key, prefix, found.as_ref(), json)?;
         }
         Action::Release { key, yes } => release(&look().await?, &key, prefix, yes).await?,
-        Action::Doctor => doctor::examine(only_looking(builder(&args.connection)?)).await?,
+        Action::Doctor => doctor::examine(only_looking(args.connection.builder()?)).await?,
         #[cfg(unix)]
-        Action::Run(job) => return run::run(&args.connection, &job, args.front).await,
+        Action::Run(job) => return run::run(args.connection.builder()?, &job, args.front).await,
         #[cfg(unix)]
         Action::Bodyguard => run::bodyguard::stand_by(),
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn builder(connection: &Connection) -> Result<LockManagerBuilder, Failure> {
-    let builder = LockManager::builder(connection.url()?)
-        .prefix(&connection.prefix)
-        .request_timeout(connection.timeout);
-    #[cfg(feature = "tls")]
-    let builder = connection.tls.apply(builder)?;
-    Ok(builder)
 }
 
 async fn release(

@@ -2,14 +2,14 @@
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, ExitStatus};
+use std::process::{Child, ExitCode, ExitStatus};
 
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use rustix::process::{WaitOptions, wait};
 use tokio::signal::unix;
 
-use crate::signals::catch;
+use crate::signals::{catch, killed_by};
 
 pub(super) struct Children {
     changed: unix::Signal,
@@ -63,6 +63,14 @@ impl Children {
             self.reap(None);
             self.changed().await;
         }
+    }
+}
+
+/// As a shell reports it.
+pub(super) fn exit_code(status: ExitStatus) -> ExitCode {
+    match status.code() {
+        Some(code) => ExitCode::from(code as u8),
+        None => killed_by(status.signal().unwrap_or_default()),
     }
 }
 

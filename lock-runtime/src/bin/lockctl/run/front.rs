@@ -16,9 +16,9 @@ use nix::unistd::getppid;
 use tokio::signal::unix;
 use tokio::time::sleep;
 
-use super::children::{Children, pid_of};
+use super::children::{Children, exit_code, pid_of};
 use super::job::POLL;
-use super::{descendants, exit_code, program};
+use super::{descendants, program};
 use crate::Failure;
 use crate::signals::{Signals, asks_to_stop, catch, die_of};
 

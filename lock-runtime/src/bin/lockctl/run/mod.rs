@@ -11,23 +11,21 @@ mod remember;
 mod script;
 
 use std::ffi::OsString;
-use std::os::unix::process::ExitStatusExt;
 use std::pin::pin;
 use std::process::{ExitCode, ExitStatus};
 use std::time::Duration;
 
-use children::Children;
+use children::{Children, exit_code};
 use front::Front;
 use job::Job;
 use tokio::time::sleep;
 
-use crate::args::Connection;
 use crate::duration::duration;
 use crate::signals::{Signals, killed_by};
 use crate::text::key;
-use crate::{Failure, builder, print};
+use crate::{Failure, print};
 use lock_runtime::__private::{never_started, remembering, site_lock, succeeded};
-use lock_runtime::{Held, Lock, LockError, LockManager, Mode};
+use lock_runtime::{Held, Lock, LockError, LockManager, LockManagerBuilder, Mode};
 
 /// What others see as the holder's function. The command's arguments may be secret.
 const HOLDER: &str = "lockctl run";
@@ -88,9 +86,9 @@ fn wait(text: &str) -> Result<Duration, &'static str> {
     }
 }
 
-/// `front` is the process id of our [front], if we have one.
+/// `front` is the process id of our front, if we have one.
 pub(super) async fn run(
-    connection: &Connection,
+    builder: LockManagerBuilder,
     args: &RunArgs,
     front: Option<i32>,
 ) -> Result<ExitCode, Failure> {
@@ -103,7 +101,7 @@ pub(super) async fn run(
                 signals: &mut signals,
                 front: front.map(Front::follow).transpose()?,
             };
-            connect_and_hold(connection, args, &mut caller).await
+            connect_and_hold(builder, args, &mut caller).await
         }
     };
     Ok(signals.end(outcome))
@@ -130,11 +128,10 @@ impl Caller<'_> {
 }
 
 async fn connect_and_hold(
-    connection: &Connection,
+    builder: LockManagerBuilder,
     args: &RunArgs,
     caller: &mut Caller<'_>,
 ) -> Result<ExitCode, Failure> {
-    let builder = builder(connection)?;
     // The wait covers an outage at the start too.
     let locks = match args.wait.is_zero() {
         true => match caller.unless_ended(builder.connect()).await {
@@ -228,13 +225,6 @@ async fn supervise(
             Err(Failure::other("the command was killed, because lockctl was"))
         }
         outcome = supervision => outcome,
-    }
-}
-
-fn exit_code(status: ExitStatus) -> ExitCode {
-    match status.code() {
-        Some(code) => ExitCode::from(code as u8),
-        None => killed_by(status.signal().unwrap_or_default()),
     }
 }
 

@@ -12,12 +12,11 @@ use frame::View;
 use futures_util::{Stream, StreamExt};
 use nix::sys::signal::Signal;
 use screen::Screen;
-use survey::Survey;
+use survey::Round;
 
 use crate::args::Connection;
 use crate::signals::{Signals, catch};
 use crate::{Failure, print};
-use lock_runtime::LockError;
 
 /// How many keys of each kind are printed where there is no screen to fill.
 const PRINTED: usize = 10;
@@ -37,9 +36,6 @@ pub(super) async fn watch(
     let outcome = show(surveys, view, &mut signals).await;
     Ok(signals.end(outcome))
 }
-
-/// The outer error ends the watch, and the inner one is an outage.
-type Round = Result<Result<Survey, LockError>, Failure>;
 
 async fn show(
     surveys: impl Stream<Item = Round>,

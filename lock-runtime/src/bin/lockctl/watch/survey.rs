@@ -7,9 +7,8 @@ use futures_util::{Stream, stream};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::Round;
+use crate::Failure;
 use crate::args::Connection;
-use crate::builder;
 use crate::print::lock_json;
 use lock_runtime::__private::diagnosis::{is_not_set_up, only_looking};
 use lock_runtime::{Holder, LockError, LockInfo, LockManager};
@@ -19,6 +18,9 @@ const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_PER_LISTING: u32 = 9;
 /// No screen has more rows.
 const KEPT: usize = 500;
+
+/// The outer error ends the watch, and the inner one is an outage.
+pub(super) type Round = Result<Result<Survey, LockError>, Failure>;
 
 pub(super) struct Survey {
     pub at: SystemTime,
@@ -53,7 +55,7 @@ async fn take(
 ) -> Round {
     let locks = match locks {
         Some(locks) => locks,
-        None => match only_looking(builder(connection)?).connect().await {
+        None => match only_looking(connection.builder()?).connect().await {
             Ok(connected) => locks.insert(connected),
             Err(error) => return outage(error),
         },
