@@ -58,7 +58,7 @@
 //! | `tls` | TLS to the server | rustls with ring, x509-cert, the system's roots |
 //! | `serde` | `remember` and `Lock::run_once`, which store a result as JSON | serde, serde_json |
 //! | `metrics` | Histograms, counters and gauges | metrics |
-//! | `cli` | The `lockctl` binary | clap, nix, serde_json |
+//! | `cli` | The `lockctl` binary | clap, nix, rustix, serde_json, signal-hook, terminal_size, unicode-width |
 
 #![warn(missing_docs)]
 #![cfg_attr(docsrs, feature(doc_cfg))]

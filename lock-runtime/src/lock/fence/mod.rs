@@ -3,7 +3,8 @@
 //! It stores the token in the key's row. That locks the row until the transaction ends, so the next
 //! holder waits for a commit that is still on its way. A token below the stored one raises an error.
 //!
-//! The table, the hash and the order of the rows are a stored format: docs/fence.md.
+//! The table, the hash and the order of the rows are a stored format, which
+//! docs/internals/table-formats.md describes.
 
 mod stale;
 
