@@ -102,17 +102,44 @@ fn the_lock_is_renewed_while_the_job_is_suspended() {
 #[test]
 fn ctrl_c_is_not_passed_on_since_the_terminal_has_delivered_it() {
     let redis = Redis::start();
-    // The terminal does not reach the job in another group, so only `lockctl` could interrupt it.
-    let command = r#"trap 'echo interrupted' INT; trap : USR1; set -m
-        bash -c 'trap "seen=twice" INT; trap "end=1" USR1; echo ready
-            until [ "$end" ]; do sleep 0.1; done; echo [seen ${seen:-once}]' &
-        set +m; until wait; do :; done"#;
+    let command = r#"trap 'echo interrupted $((++seen))' INT; trap 'end=1' USR1; echo [holder $PPID]
+        until [ "$end" ]; do sleep 0.1; done; echo [seen $seen]"#;
     let terminal = start(&redis, "", command);
-    terminal.expect("ready");
+    // Two signals that come together count as one, so the holder is kept from sending its own yet.
+    let holder = terminal.value("holder");
+    signal("STOP", &holder);
     terminal.press(CTRL_C);
-    terminal.expect("interrupted");
+    terminal.expect("interrupted 1");
+    signal("CONT", &holder);
     signal("USR1", &terminal.value("front"));
-    assert_eq!(terminal.value("seen"), "once");
+    assert_eq!(terminal.value("seen"), "1");
+}
+
+#[test]
+fn ctrl_c_reaches_a_command_that_has_left_our_group_or_session() {
+    let redis = Redis::start();
+    for wrapper in ["timeout 100", "setsid"] {
+        let command = format!("exec {wrapper} sh -c 'echo [leader $$]; exec sleep 100'");
+        let terminal = start(&redis, "--lease 5m", &command);
+        let leader = terminal.value("leader");
+        terminal.press(CTRL_C);
+        until("the lock is released", || redis.keys().is_empty());
+        assert_eq!(state(&leader), None, "{wrapper}");
+    }
+}
+
+#[test]
+fn a_loss_stops_a_command_that_has_made_a_session_of_its_own() {
+    let redis = Redis::start();
+    let terminal = start(
+        &redis,
+        "",
+        "exec setsid sh -c 'echo [leader $$]; exec sleep 100'",
+    );
+    let leader = terminal.value("leader");
+    ask(&redis.url(), &["release", "job", "--yes"]).success();
+    assert_eq!(terminal.value("code"), "70");
+    assert_eq!(state(&leader), None);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use lock_testkit::{Port, Redis};
 
 use crate::ask;
+use crate::terminal::Terminal;
 
 #[test]
 fn the_files_open_a_server_that_wants_a_client_certificate() {
@@ -24,6 +25,10 @@ fn the_files_open_a_server_that_wants_a_client_certificate() {
     let _redis = Redis::start_with(settings.as_flattened());
 
     let url = format!("rediss://127.0.0.1:{port}");
+    let piped = format!("--tls-ca <(cat {cert}) --tls-cert {cert} --tls-key <(cat {key})");
+    let script = format!("lockctl run job {piped} -- true; echo [code $?]");
+    assert_eq!(Terminal::run(&url, &script, "").value("code"), "0");
+
     let list = |flags: &[[&str; 2]]| ask(&url, &[&["list"], flags.as_flattened()].concat());
     let (ca, cert, key) = (["--tls-ca", cert], ["--tls-cert", cert], ["--tls-key", key]);
     assert_eq!(list(&[ca, cert, key]).success(), "no locks are taken\n");

@@ -113,7 +113,9 @@ fn it_shows_an_outage_and_goes_on() {
 }
 
 #[test]
-fn a_bad_url_ends_it() {
+fn a_bad_url_or_password_ends_it() {
+    let guarded = Redis::start_with(&["--requirepass", "right"]);
+    ask(&guarded.url(), &["list", "--watch"]).fails(69, "NOAUTH");
     ask("http://127.0.0.1", &["list", "--watch"]).fails(2, "redis://");
     let terminal = Terminal::run("http://127.0.0.1", &format!("{WATCH}; echo [code $?]"), "");
     assert_eq!(terminal.value("code"), "2");

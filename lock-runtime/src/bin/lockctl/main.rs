@@ -67,7 +67,7 @@ async fn act(args: Args) -> Result<ExitCode, Failure> {
         Action::Release { key, yes } => release(&look().await?, &key, prefix, yes).await?,
         Action::Doctor => doctor::examine(only_looking(args.connection.builder()?)).await?,
         #[cfg(unix)]
-        Action::Run(job) => return run::run(args.connection.builder()?, &job, args.front).await,
+        Action::Run(job) => return run::run(|| args.connection.builder(), &job, args.front).await,
         #[cfg(unix)]
         Action::Bodyguard => run::bodyguard::stand_by(),
     }

@@ -41,6 +41,10 @@ pub(super) async fn stand(signals: &mut Signals) -> Result<ExitCode, Failure> {
         command.arg(format!("--{OPTION}={}", std::process::id()));
         command.args(std::env::args_os().skip(1));
     })?);
+    // A Ctrl-C from before the holder's start has not reached it.
+    if let Some(signal) = signals.stop() {
+        let _ = kill(holder, signal);
+    }
     let status = loop {
         if let Some(status) = children.reap(Some(holder)).status {
             break status;

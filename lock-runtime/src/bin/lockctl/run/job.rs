@@ -5,7 +5,7 @@ use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use nix::sys::signal::{SigSet, Signal};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getpgid, getpgrp};
 use tokio::time::{sleep, timeout};
 
 use super::children::{Children, pid_of};
@@ -59,11 +59,17 @@ impl Job {
         })
     }
 
-    /// Many programs take a second Ctrl-C as an order to skip their clean-up.
+    /// Forwards a signal to the processes that the terminal has not already given it to. Many
+    /// programs take a second Ctrl-C as an order to skip their clean-up.
     pub fn pass_on(&self, arrival: Arrival) {
         if self.group.is_some() || !arrival.was_typed {
-            self.signal(arrival.signal);
+            return self.signal(arrival.signal);
         }
+        // Some make a group of their own, as `timeout` does.
+        let mut missed = self.processes();
+        missed.retain(|pid| getpgid(Some(*pid)) != Ok(getpgrp()));
+        descendants::signal(&missed, arrival.signal);
+        descendants::signal(&missed, Signal::SIGCONT);
     }
 
     /// Waits until no process is left, and returns the status of the command itself. Cancel safe.
@@ -113,11 +119,19 @@ impl Job {
         match &self.group {
             Some(group) => signals.for_each(|signal| group.signal(signal)),
             None => {
-                let leader = || Vec::from_iter(self.status.is_none().then_some(self.leader));
-                let found = descendants::find(&[]).unwrap_or_else(|_| leader());
+                let found = self.processes();
                 signals.for_each(|signal| descendants::signal(&found, signal));
             }
         }
+    }
+
+    /// The command itself always counts, even if it has made a session of its own.
+    fn processes(&self) -> Vec<Pid> {
+        let mut found = descendants::find(&[]).unwrap_or_default();
+        if self.status.is_none() && !found.contains(&self.leader) {
+            found.push(self.leader);
+        }
+        found
     }
 
     fn is_empty(&self, has_children: bool) -> bool {

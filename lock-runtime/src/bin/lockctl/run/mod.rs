@@ -86,9 +86,10 @@ fn wait(text: &str) -> Result<Duration, &'static str> {
     }
 }
 
-/// `front` is the process id of our front, if we have one.
+/// `front` is the process id of our front, if we have one. A front makes no builder, as that
+/// would use up a TLS file that is a pipe.
 pub(super) async fn run(
-    builder: LockManagerBuilder,
+    builder: impl FnOnce() -> Result<LockManagerBuilder, Failure>,
     args: &RunArgs,
     front: Option<i32>,
 ) -> Result<ExitCode, Failure> {
@@ -101,7 +102,7 @@ pub(super) async fn run(
                 signals: &mut signals,
                 front: front.map(Front::follow).transpose()?,
             };
-            connect_and_hold(builder, args, &mut caller).await
+            connect_and_hold(builder()?, args, &mut caller).await
         }
     };
     Ok(signals.end(outcome))
@@ -196,7 +197,7 @@ async fn supervise(
     let token = held.fencing_token().to_string();
     let variables = [("LOCK_KEY", &*args.key), ("LOCK_FENCING_TOKEN", &*token)];
     let started = match caller.signals.stop() {
-        // A Ctrl-C that came with the lock would never reach the command.
+        // Don't start the command if a signal to stop came while the lock was being granted.
         Some(_) => Err(Failure::other("the command was not started")),
         None => Job::start(&args.command, &variables, caller.front.is_some()),
     };

@@ -67,9 +67,9 @@ async fn take(
     }
 }
 
-/// Waiting does not mend a bad URL. It may bring the server back, or a table of locks.
+/// Waiting does not mend a bad URL or password. It may bring the server back, or a table of locks.
 fn outage(error: LockError) -> Round {
-    match error.is_unavailable() || is_not_set_up(&error) {
+    match error.is_transient() || is_not_set_up(&error) {
         true => Ok(Err(error)),
         false => Err(error.into()),
     }
