@@ -153,7 +153,7 @@ impl LockError {
     /// [`Lost`](Self::Lost) body did start, so only its author knows whether a retry is safe.
     pub fn is_transient(&self) -> bool {
         match self {
-            Self::Busy { holder, .. } => !holder.encloses_the_call(),
+            Self::Busy { holder, .. } => !holder.is_in_the_call_chain(),
             Self::Unavailable { cause, .. } => {
                 cause.downcast_ref().is_some_and(StoreError::is_transient)
             }
@@ -161,7 +161,7 @@ impl LockError {
         }
     }
 
-    /// For a busy key whose holder [has ended](Holder::has_ended), the time from this error until
+    /// For a busy key whose exclusive holder [has ended](Holder::has_ended), the time from this error until
     /// that holder's claim runs out. It suits a `Retry-After` header. Others may get the key first.
     ///
     /// It is `None` while the holder runs, since its lease doesn't say when it will finish.

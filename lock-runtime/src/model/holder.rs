@@ -58,6 +58,8 @@ pub(crate) enum Standing {
     Active,
     /// It is active further up the asker's call chain, which `reentrant = true` would have entered.
     Enclosing,
+    /// It is active further up the call chain of a guard or a leader, which never enters a hold.
+    Barring,
     /// The key is kept for its `min_hold`, or left to expire by its `on_cancel`.
     Kept,
     Lingering,
@@ -88,6 +90,10 @@ impl Holder {
 
     pub(crate) fn encloses_the_call(&self) -> bool {
         self.stands(Standing::Enclosing)
+    }
+
+    pub(crate) fn is_in_the_call_chain(&self) -> bool {
+        self.encloses_the_call() || self.stands(Standing::Barring)
     }
 
     fn stands(&self, standing: Standing) -> bool {
@@ -134,7 +140,10 @@ impl Holder {
     /// `min_hold`, or is left to [expire](crate::OnCancel::Expire).
     pub fn has_ended(&self) -> bool {
         (self.process()).is_some_and(|process| {
-            !matches!(process.standing, Standing::Active | Standing::Enclosing)
+            !matches!(
+                process.standing,
+                Standing::Active | Standing::Enclosing | Standing::Barring
+            )
         })
     }
 
@@ -207,7 +216,7 @@ impl fmt::Display for Process {
             write!(f, ", note {note:?}")?;
         }
         f.write_str(match self.standing {
-            Standing::Active | Standing::Enclosing => "",
+            Standing::Active | Standing::Enclosing | Standing::Barring => "",
             Standing::Kept => {
                 ", which has ended; the key is kept for its minimum hold, or left to expire"
             }

@@ -248,7 +248,7 @@ async fn a_candidate_logs_a_lasting_refusal_at_a_pace_and_then_leads() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn only_a_nested_call_that_has_waited_ten_seconds_warns_of_a_deadlock_and_only_once() {
+async fn a_call_warns_of_a_deadlock_once_and_only_after_ten_seconds_with_other_keys() {
     let locks = logged_locks();
     let manager = locks.manager();
     locks.make_busy("b");
@@ -303,4 +303,16 @@ async fn a_deadlock_within_one_process_warns_for_both_calls() {
         r#"WARN * possible deadlock* key="b" held=["a"] * holder=b (host"#,
     ];
     assert_lines(&lines, &patterns);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_holds_part_of_its_list_warns_too() {
+    let locks = logged_locks();
+    locks.make_busy("b");
+    let call = locks.manager().lock_all(["a", "b"]).wait(60 * SECOND);
+    call.acquire().await.unwrap_err();
+    assert_lines(
+        &warnings(),
+        &[r#"WARN * possible deadlock* key="b" held=["a"]"#],
+    );
 }

@@ -285,7 +285,10 @@ async fn an_outage_is_transient_but_a_call_that_its_own_chain_bars_is_not() {
     let lock = locks.manager().lock("k").reentrant(false);
     let barred = lock.clone().run(|_| lock.clone().run(async |_| ()));
     let barred = barred.await.unwrap().unwrap_err();
-    assert!(barred.is_busy() && !barred.is_transient());
+    let guard = lock.clone().run(|_| lock.clone().acquire());
+    for barred in [barred, guard.await.unwrap().unwrap_err()] {
+        assert!(barred.is_busy() && !barred.is_transient());
+    }
     locks.set_outage(true);
     assert!(lock.acquire().await.unwrap_err().is_transient());
 }
@@ -301,4 +304,14 @@ async fn a_lingering_key_is_free_after_its_retry_after() {
     assert!(lock.clone().acquire().await.unwrap_err().is_busy());
     sleep(SECOND / 10).await;
     drop(lock.acquire().await.unwrap());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_kept_permit_gives_no_time_to_retry_since_another_may_come_free_sooner() {
+    let lock = TestLocks::new().manager().lock("pool").permits(2);
+    let kept = lock.clone().min_hold(60 * SECOND).acquire().await.unwrap();
+    kept.release().await.unwrap();
+    let _running = lock.clone().acquire().await.unwrap();
+    let busy = lock.acquire().await.unwrap_err();
+    assert!(busy.is_busy() && busy.retry_after().is_none(), "{busy:?}");
 }

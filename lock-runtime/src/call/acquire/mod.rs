@@ -88,7 +88,7 @@ struct Acquisition<'a> {
     missed_offers: u8,
     restarted_at: Option<Moment>,
     had_late_try: bool,
-    had_grace: bool,
+    has_outwaited_probes: bool,
     /// The most keys to ask for at once.
     most_at_once: usize,
     uses: PerKey<KeyUse>,
@@ -147,7 +147,7 @@ async fn acquire_as(caller: Caller, spec: &mut Spec, reentry: Reentry) -> Result
         missed_offers: 0,
         restarted_at: None,
         had_late_try: false,
-        had_grace: false,
+        has_outwaited_probes: false,
         most_at_once: usize::MAX,
         uses: PerKey::with_capacity(spec.keys.len()),
         result: None,
@@ -176,9 +176,9 @@ async fn acquire_as(caller: Caller, spec: &mut Spec, reentry: Reentry) -> Result
     ))
 }
 
-/// What the table should know of the calls around this one, if there are any.
+/// `None` for a call that holds no key while it waits, as most do.
 fn nesting(manager: &Handle, spec: &Spec, began: Moment) -> Option<Arc<Nesting>> {
-    let held = Some(chain::keys()).filter(|held| !held.is_empty())?;
+    let held = Some(chain::keys()).filter(|held| !held.is_empty() || spec.keys.len() > 1)?;
     // A candidate for leader would wait through the whole grace of a shutdown.
     let has_grace = !spec.options.is_term && chain::find(manager, |_| true).is_some();
     Some(Arc::new(Nesting::new(held, has_grace, began)))

@@ -34,7 +34,7 @@ impl Acquisition<'_> {
         };
         let standing = match self.reentry {
             Reentry::Allowed => Standing::Enclosing,
-            Reentry::Never | Reentry::Barred => Standing::Active,
+            Reentry::Never | Reentry::Barred => Standing::Barring,
         };
         chain::find(self.manager, is_barred).map_or(Ok(()), |outer| {
             let key = &outer.ticket.key[prefix_len..];

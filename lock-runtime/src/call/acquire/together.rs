@@ -72,7 +72,7 @@ impl Acquisition<'_> {
         match outcome {
             Ok(()) => return Ok(()),
             Err(Failure::Busy(..)) if ticket.is_probe => {
-                if !std::mem::replace(&mut self.had_grace, true) {
+                if !std::mem::replace(&mut self.has_outwaited_probes, true) {
                     self.wait_until = self.wait_until.max(self.now() + grace.min(GRACE[1]));
                 }
             }

@@ -165,7 +165,7 @@ impl Table {
         self.keys.is_empty()
     }
 
-    /// Refuses new callers from now on. Each key must then be told.
+    /// From now on, admits only callers in a running body. Each key must then be told.
     pub fn shut_down(&mut self, grace_ends: Moment) {
         let earliest = self.common.grace_ends.get_or_insert(grace_ends);
         *earliest = grace_ends.min(*earliest);

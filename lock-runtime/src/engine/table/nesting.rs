@@ -6,7 +6,7 @@ use crate::model::Moment;
 use crate::model::timing::SUSPECT_WAIT;
 use crate::store::Key;
 
-/// Shared by the tickets of one call that runs inside other locked calls.
+/// Shared by the tickets of a call that may wait while it holds keys: it is nested, or has several.
 #[derive(Debug)]
 pub(crate) struct Nesting {
     /// The keys of the enclosing calls, on any manager, outermost first.
@@ -28,8 +28,9 @@ impl Nesting {
         }
     }
 
-    /// The keys to name in a warning. It gives them once, as a call warns once.
-    pub(super) fn take_keys(&self) -> Option<Vec<Key>> {
-        (!self.is_reported.swap(true, Relaxed)).then(|| self.held.clone())
+    /// The keys to name in a warning, with the call's `own` last. It gives them once, as a call warns once.
+    pub(super) fn take_keys(&self, own: impl Iterator<Item = Key>) -> Option<Vec<Key>> {
+        let keys = Vec::from_iter(self.held.iter().cloned().chain(own));
+        (!keys.is_empty() && !self.is_reported.swap(true, Relaxed)).then_some(keys)
     }
 }

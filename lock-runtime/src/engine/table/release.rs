@@ -128,6 +128,10 @@ impl Release {
         self.returns(voucher) && !self.is_confirmed
     }
 
+    pub fn is_unconfirmed(&self) -> bool {
+        !self.is_confirmed
+    }
+
     pub fn is_first_try(&self) -> bool {
         self.setbacks == 0 && !self.is_confirmed
     }
@@ -235,7 +239,7 @@ impl Release {
         if step.now >= caller_leaves_at {
             self.dismiss_caller(None, step);
         }
-        let give_up_at = match step.is_shut_down() {
+        let give_up_at = match step.is_stopping() {
             true if self.is_confirmed => step.now,
             true => caller_leaves_at,
             false => caller_leaves_at + self.ttl,
@@ -254,6 +258,8 @@ impl Release {
         }
         let limit = match self.caller {
             Some(_) => caller_leaves_at,
+            // The last body may end at any time, and the shutdown must not then wait for `ttl`.
+            None if step.is_shut_down() => give_up_at.min(step.now + HEARTBEAT),
             None => give_up_at,
         };
         Some(limit.min(self.slot.not_before(self.may_resend_at())))

@@ -132,6 +132,11 @@ impl Step<'_> {
         self.common.grace_ends.is_some_and(|ends| ends <= self.now)
     }
 
+    /// Whether a shutdown has nothing left to wait for but releases. No body can take a key any more.
+    pub(super) fn is_stopping(&self) -> bool {
+        self.is_past_grace() || (self.is_shut_down() && self.common.grants == 0)
+    }
+
     pub(super) fn is_shut_down(&self) -> bool {
         self.common.grace_ends.is_some()
     }

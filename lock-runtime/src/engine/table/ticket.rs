@@ -9,6 +9,7 @@
 //! lock is released. A caller may leave at any of the first three phases. A lost hold stays `Held`
 //! until its caller leaves.
 
+use std::iter::successors;
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -38,7 +39,7 @@ pub(crate) struct Ticket {
     pub earlier: Option<Arc<Ticket>>,
     /// It only tries whether the key is free, so its failure is not the call's.
     pub is_probe: bool,
-    /// Set if its call runs inside other locked calls.
+    /// Set if its call is nested in others, or has several keys.
     pub nesting: Option<Arc<Nesting>>,
     state: Mutex<State>,
     changed: Notify,
@@ -277,6 +278,14 @@ impl Ticket {
     /// Whether a running body asks for it, which a shutdown's grace allows.
     pub(super) fn has_grace(&self) -> bool {
         self.nesting.as_ref().is_some_and(|it| it.has_grace)
+    }
+
+    /// The keys that its call holds while it waits, unless there are none or the call has warned.
+    pub(super) fn keys_to_report(&self) -> Option<Vec<Key>> {
+        let earlier = successors(self.earlier.as_ref(), |ticket| ticket.earlier.as_ref());
+        self.nesting
+            .as_ref()?
+            .take_keys(earlier.map(|ticket| ticket.key.clone()))
     }
 
     pub(super) fn take_legacy(&self) -> Option<Legacy> {

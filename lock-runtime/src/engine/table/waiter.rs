@@ -289,7 +289,9 @@ impl Waiter {
                 .ask_by(step.now + expires_in + Duration::from_millis(1));
         }
         // A holder that still runs may renew or release at any time, so its expiry says nothing.
-        let kept_for = blocked.expires_in.filter(|_| blocked.holder.has_ended());
+        // Nor does that of one holder among several.
+        let is_kept = blocked.holder.has_ended() && blocked.holder.mode() == Some(Mode::Write);
+        let kept_for = blocked.expires_in.filter(|_| is_kept);
         let busy = Failure::Busy(blocked.holder, kept_for.map(|time| step.now + time));
         // If the waiter was called in meanwhile, this refusal is out of date.
         self.obstacle = (!self.is_urgent).then_some(busy);

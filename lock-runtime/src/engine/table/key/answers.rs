@@ -156,6 +156,9 @@ impl KeyState {
                 if let Some((holder, result)) = finished {
                     self.replay(&holder, &result, step);
                 }
+                if self.released_at > Some(sent) {
+                    self.ask_again_if_refused_by_itself(step);
+                }
             }
             Ok(Reply::PermitsDiffer(permits)) => {
                 waiter.ask_again(step.now);
@@ -338,6 +341,8 @@ impl KeyState {
             Ok(Reply::Released { found, pause }) => {
                 self.update_release(owner, step, |it, step| it.confirmed(sent, found, step));
                 self.pause_ends = self.pause_ends.max(pause.map(|pause| step.now + pause));
+                self.released_at = Some(step.now);
+                self.ask_again_if_refused_by_itself(step);
             }
             Ok(_) => {}
             Err(fault) => self.update_release(owner, step, |it, step| it.failed(fault, step)),
@@ -349,6 +354,19 @@ impl KeyState {
             if was_in_the_way {
                 waiter.doubt_refusal(earliest);
             }
+        }
+    }
+
+    /// A release may have removed the holder that the last refusal names. A caller whose wait is over
+    /// has no later request to find that out.
+    fn ask_again_if_refused_by_itself(&mut self, step: &Step<'_>) {
+        let is_pressed = self
+            .queue
+            .first_deadline()
+            .is_some_and(|at| at < step.now + HEARTBEAT);
+        if is_pressed && self.is_refused_by_itself(step) {
+            let earliest = self.earliest_ask(step);
+            self.waiter.iter_mut().for_each(|it| it.called_in(earliest));
         }
     }
 

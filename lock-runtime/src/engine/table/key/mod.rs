@@ -57,14 +57,16 @@ pub(crate) struct KeyState {
     /// When a reconnect or a notice last showed that the store may have lost the key's holds. A
     /// grant that was asked for before then is checked as soon as it arrives.
     doubted_at: Option<Moment>,
+    /// When the store last confirmed a release. An earlier refusal may name the entry that it removed.
+    released_at: Option<Moment>,
     pub(super) asks: Asks,
 }
 
 /// Events from callers.
 impl KeyState {
     pub fn arrive(&mut self, ticket: Arc<Ticket>, step: &mut Step<'_>) {
-        // With no grant left, the engine may have stopped, and could release nothing.
-        if step.is_shut_down() && !(ticket.has_grace() && step.common.grants > 0) {
+        // A shutdown admits only calls from running bodies. Once it stops, nothing could release a key.
+        if step.is_stopping() || (step.is_shut_down() && !ticket.has_grace()) {
             return step.turn_away(ticket, Failure::ShutDown);
         }
         if let Some(&voucher) = ticket.terms.resume.as_deref() {
@@ -140,7 +142,7 @@ impl KeyState {
         self.turn_away_for_shutdown(step);
     }
 
-    /// Fails the callers that a shutdown's grace does not cover. Once that is over, it covers none.
+    /// Fails the queued callers that are not in a running body. After the grace, fails all of them.
     fn turn_away_for_shutdown(&mut self, step: &mut Step<'_>) {
         let is_over = step.is_past_grace();
         let resuming = self.resumptions.iter_mut().map(|it| &mut it.callers);

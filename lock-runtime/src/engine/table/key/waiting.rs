@@ -9,7 +9,7 @@ use crate::engine::table::ticket::{Failure, Ticket};
 use crate::engine::table::waiter::Waiter;
 use crate::engine::table::{Step, Trouble};
 use crate::model::{Access, Holder, Moment, Terms};
-use crate::store::{Delay, Owner, Place, StoreError};
+use crate::store::{Delay, Identity, Owner, Place, StoreError};
 
 /// A new waiter hurries this many failed releases, in case their entries are in its way.
 const RELEASES_TO_HURRY: usize = 4;
@@ -51,10 +51,10 @@ impl KeyState {
     /// Warns of the nested callers whose wait looks like a deadlock, and says when the next will.
     fn report_suspects(&mut self, step: &mut Step<'_>) -> Option<Moment> {
         if self.queue.next_suspect_at()? <= step.now {
-            // While no holder is known, the store is to blame. Its next answer brings us back here.
+            // Don't warn until the store has named a holder. Its next answer runs this check again.
             let holder = self.last_known_holder(step)?;
             while let Some(ticket) = self.queue.next_suspect(step.now) {
-                if let Some(held) = ticket.nesting.as_ref().and_then(|it| it.take_keys()) {
+                if let Some(held) = ticket.keys_to_report() {
                     let (site, holder) = (ticket.site, holder.clone());
                     step.report(Trouble::MayDeadlock { site, held, holder });
                 }
@@ -109,7 +109,8 @@ impl KeyState {
         }
         let waiter = self.waiter.as_ref()?;
         let is_for_head = waiter.speaks_for(self.queue.head()?.terms.access);
-        let is_our_own = waiter.is_blocked() && self.may_be_in_own_way(deadline, step);
+        let is_our_own = waiter.is_blocked()
+            && (self.may_be_in_own_way(deadline, step) || self.awaits_a_stray(step));
         (waiter.obstacle())
             .filter(|_| is_for_head && !is_our_own)
             .cloned()
@@ -122,6 +123,24 @@ impl KeyState {
             .as_ref()
             .is_some_and(|it| it.unanswered.len() > 0)
             || self.releases.items().any(|it| it.may_block(deadline, step))
+    }
+
+    /// Whether the store's refusal names this process, although this manager holds nothing. The
+    /// holder may then be a stray: an acquire that was sent twice, and won again after its release.
+    pub(super) fn is_refused_by_itself(&self, step: &Step<'_>) -> bool {
+        let Identity { host, pid, .. } = &step.common.identity;
+        let holder = self.waiter.as_ref().and_then(|waiter| waiter.last_holder());
+        self.grants.len() == 0
+            && holder.is_some_and(|it| {
+                !it.has_ended() && it.pid() == Some(*pid) && it.host() == Some(host)
+            })
+    }
+
+    /// Whether we have yet to hear of a stray in our way, or to release it.
+    fn awaits_a_stray(&self, step: &Step<'_>) -> bool {
+        self.is_refused_by_itself(step)
+            && (self.asks.awaited_until(step.now).is_some()
+                || self.releases.items().any(|it| it.is_unconfirmed()))
     }
 
     fn out_of_time(&self, deadline: Moment, step: &Step<'_>) -> Failure {

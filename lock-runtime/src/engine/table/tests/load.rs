@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::*;
+use crate::model::Standing;
 use crate::store::InLine;
 
 fn line_of(request: &Request) -> InLine {
@@ -211,4 +212,87 @@ fn a_timer_that_fires_after_the_wait_has_ended_still_makes_the_last_try() {
             _ => panic!("the caller has neither the lock nor a refusal"),
         }
     }
+}
+
+/// Gives the release of a hold, whose acquire went twice, and the copy that is still unanswered.
+fn hold_with_a_late_copy(bench: &mut Bench) -> (Request, Request) {
+    let first = bench.arrive(PLAIN, LONG);
+    let late_copy = bench.sent_one();
+    bench.run_until(ms(500));
+    let repeat = bench.sent_one();
+    bench.answer(&repeat, Ok(Reply::Granted { token: 7 }));
+    assert!(has_won(&first));
+    bench.leave(&first);
+    (bench.sent_one(), late_copy)
+}
+
+#[test]
+fn a_caller_is_not_busy_because_a_late_copy_of_an_earlier_acquire_has_won() {
+    // The refusal comes before the copy's answer, before the answer to its release, or after both.
+    for refusal_at in 0..3 {
+        let mut bench = Bench::new();
+        let (release, late_copy) = hold_with_a_late_copy(&mut bench);
+        bench.answer(&release, released(true));
+        let caller = bench.arrive(PLAIN, ms(0));
+        let asked = bench.sent_one();
+        let holder = Identity::new(1).holder(&caller.claim(Owner(1)), 8, Standing::Active);
+
+        let refuse = |bench: &mut Bench, request| {
+            let holder = holder.clone();
+            bench.answer(&request, Ok(Reply::Blocked(Blocked { holder, ..busy() })));
+        };
+        let mut unanswered = vec![asked];
+        for event in 0..3 {
+            bench.now = bench.now + ms(1);
+            // Requests that are sent before the release is answered are refused too.
+            while event >= refusal_at
+                && let Some(acquire) = unanswered.pop()
+            {
+                refuse(&mut bench, acquire);
+            }
+            if event == 0 {
+                bench.answer(&late_copy, Ok(Reply::Granted { token: 8 }));
+            } else if event == 1 {
+                let (acquires, releases) =
+                    bench.sent().into_iter().partition(|it| it.op.is_acquire());
+                let [release] = Vec::try_into(releases).unwrap();
+                unanswered.extend::<Vec<_>>(acquires);
+                bench.answer(&release, released(true));
+            }
+            assert!(caller.try_accept().is_none(), "{refusal_at}, {event}");
+        }
+        let again = bench.sent_one();
+        bench.answer(&again, Ok(Reply::Granted { token: 9 }));
+        assert!(has_won(&caller));
+    }
+}
+
+#[test]
+fn a_late_copy_does_not_delay_the_refusal_by_another_process() {
+    let mut bench = Bench::new();
+    let (release, _) = hold_with_a_late_copy(&mut bench);
+    bench.answer(&release, released(true));
+    let caller = bench.arrive(PLAIN, ms(0));
+    bench.say_busy();
+    assert!(matches!(caller.try_accept(), Some(Err(Failure::Busy(..)))));
+}
+
+#[test]
+fn a_shutdown_retries_a_release_for_as_long_as_another_body_runs() {
+    let mut bench = Bench::new();
+    let outer = bench.hold(PLAIN);
+    bench.key = "inner".into();
+    let inner = bench.hold(PLAIN);
+    bench.table.shut_down(bench.now + LONG);
+    bench.leave(&inner);
+    bench.run_until(ms(3000));
+    bench.sent();
+    bench.run_until(ms(5000));
+    assert!(bench.sent().iter().any(|it| it.key == inner.key));
+
+    bench.leave(&outer);
+    let release = bench.sent_one();
+    bench.answer(&release, released(true));
+    bench.run_until(ms(5500));
+    assert!(bench.table.is_empty());
 }
