@@ -83,7 +83,8 @@ use proc_macro::TokenStream;
 /// and `>>` are a literal `<` and `>`; braces are always literal. Any expression that is not a
 /// string literal, such as `key = order_key(id)`, is the key itself.
 ///
-/// A constant is a constant, a static or a const generic with an upper-case name. Where an argument
+/// A field may be behind a pointer, or a tuple's, as in `<pair.0>`. A name in upper case is a
+/// constant, a static or a const generic. Where an argument
 /// `region` could be meant instead, write a path: `<self::REGION>`. A string literal in parentheses,
 /// or passed through `macro_rules!`, is still a template.
 ///
@@ -153,7 +154,8 @@ use proc_macro::TokenStream;
 ///
 /// It works on any receiver, in a function that `macro_rules!` makes, and on editions 2021 and 2024.
 /// Of two attributes, the lower wraps the upper. So with `#[tracing::instrument(err)]` below it, the
-/// span covers the wait and records a `LockError`.
+/// span covers the wait and records a `LockError`. A list of keys is safer than two
+/// `#[distributed_lock]` with the same options, as it can't deadlock.
 ///
 /// `#[automock]` can't go on an impl that has a locked method, as it copies the attribute onto a field.
 /// Put it on a trait and keep the lock in the impl, or use `mockall::mock!`. The mock takes no lock.

@@ -38,8 +38,8 @@
 //!
 //! Waiting is fair: processes enter in the order in which they asked, and so do the tasks of one
 //! process. A key that has [lingered](OnCancel::Linger) serves its newest task first for up to 10 s.
-//! The order also slips while the store is overloaded, and on Redis after a holder's expiry or beside
-//! another library.
+//! The order also slips while the store is overloaded, and on Redis after a holder's expiry or a
+//! [pause for other libraries](LockManagerBuilder::pause_for_other_libraries).
 //!
 //! # The manual
 //!
