@@ -11,7 +11,14 @@ from .results import Results, Row, number, with_range
 PAGE, README = ROOT / "benches" / "README.md", ROOT / "README.md"
 BEGIN, END = "<!-- scripts/bench writes from here -->", "<!-- to here -->"
 
-README_ROWS = ["hot-body-delay", "distinct", "single", "spread", "pg-distinct", "my-distinct"]
+README_ROWS = [
+    "hot-body-delay",
+    "distinct",
+    "single",
+    "spread",
+    "pg-distinct",
+    "my-distinct",
+]
 
 
 def page(results: Results) -> list[str]:

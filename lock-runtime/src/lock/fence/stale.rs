@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::fmt::Write;
-use std::iter::successors;
+use std::iter::{once, successors};
 
 /// An error can be its own source, so the search needs an end.
 const MOST_SOURCES: usize = 100;
@@ -68,7 +68,10 @@ impl<E: Error + ?Sized> AnyError<Plain> for E {
             test(&message)
         };
         let sources = successors(self.source(), |&error| error.source());
-        passes(&self) || sources.take(MOST_SOURCES).any(|source| passes(source))
+        let sources = sources
+            .take(MOST_SOURCES)
+            .map(|source| source as &dyn Error);
+        once(&self as &dyn Error).chain(sources).any(passes)
     }
 }
 
