@@ -164,7 +164,7 @@ async fn only_a_holder_that_has_ended_gives_a_time_to_retry(Managers { a, b, .. 
     for locks in [&a, &b] {
         let busy = locks.lock("k").acquire().await.unwrap_err();
         assert!(
-            busy.is_transient() && busy.retry_after().is_none(),
+            busy.is_busy() && busy.is_transient() && busy.retry_after().is_none(),
             "{busy:?}"
         );
     }

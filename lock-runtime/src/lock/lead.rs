@@ -17,7 +17,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 impl Lock {
     /// Stands for leader: waits for the lock with no limit, through outages too, and runs `body`
-    /// for each term that it wins. The fencing token numbers the term.
+    /// for each term that it wins. Each term has a greater fencing token than the last.
     ///
     /// After a loss it stands again, also if the body ended on seeing the loss. Terms begin at least
     /// 100 ms apart. It returns the
