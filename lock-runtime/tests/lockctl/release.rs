@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use lock_testkit::{Redis, until};
 
-use crate::{Outcome, SERVICES, ask, hold, lockctl, service};
+use crate::{Outcome, SERVICES, ask, await_waiters, hold, lockctl, service};
 
 #[test]
 fn only_a_yes_releases() {
@@ -29,6 +29,18 @@ fn only_a_yes_releases() {
     );
     assert!(redis.keys().is_empty());
     until("the holder knows", || !held.is_held());
+}
+
+#[test]
+fn the_question_says_how_many_will_run_next() {
+    let redis = Redis::start();
+    let locks = service(&redis.url());
+    let _held = hold(locks.lock("job"));
+    let question = || Outcome::of(&mut lockctl(&redis.url(), &["release", "job"]), "n").stderr;
+    assert!(!question().contains("Waiting"));
+    SERVICES.spawn(service(&redis.url()).lock("job").wait_forever().acquire());
+    await_waiters(&locks, "job", 1);
+    assert!(question().contains("Waiting processes: 1."));
 }
 
 #[test]

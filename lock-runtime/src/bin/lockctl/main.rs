@@ -90,11 +90,14 @@ async fn release(
 
 /// Asks whether to free `key`, unless there is no holder to take it from.
 async fn confirm(locks: &LockManager, key: &str) -> Result<bool, Failure> {
-    let holders = async || {
+    let look = async || {
         let info = locks.inspect(key).await?;
-        Ok::<_, Failure>(info.map(|info| info.holders).unwrap_or_default())
+        Ok::<_, Failure>(
+            info.map(|info| (info.holders, info.waiters.len()))
+                .unwrap_or_default(),
+        )
     };
-    let shown = holders().await?;
+    let (shown, waiting) = look().await?;
     if shown.is_empty() {
         return Ok(false);
     }
@@ -106,6 +109,12 @@ async fn confirm(locks: &LockManager, key: &str) -> Result<bool, Failure> {
             "held by"
         };
         writeln!(prompt, "{} is {state} {holder}", text::escaped(key))?;
+    }
+    if waiting > 0 {
+        writeln!(
+            prompt,
+            "Waiting processes: {waiting}. Each will then run in turn."
+        )?;
     }
     let risk = match shown.iter().all(Holder::has_ended) {
         true if shown.iter().any(Holder::is_lingering) => {
@@ -130,7 +139,7 @@ async fn confirm(locks: &LockManager, key: &str) -> Result<bool, Failure> {
     }
 
     // A person takes seconds to answer, and agreed only to what was shown.
-    let current = holders().await?;
+    let (current, _) = look().await?;
     if let Some(changed) = current.iter().find(|holder| !shown.contains(holder)) {
         return Err(Failure::other(match changed.has_ended() {
             true if changed.is_finished() => {

@@ -41,7 +41,7 @@ pub(super) async fn persistence(node: &Link, info: &Info) -> Finding {
     judge(info, |info| {
         if info.get::<u8>("aof_enabled")? == 0 {
             let verdict = Verdict::Warning(
-                "A restart forgets held locks. Set appendonly yes, or guard writes with fencing tokens.",
+                "A restart forgets held locks and stored results. Set appendonly yes, or guard writes with fencing tokens.",
             );
             return Some(verdict.on("appendonly is off"));
         }
