@@ -15,8 +15,9 @@ const MAX_NAME: usize = 256;
 /// Its spans are never entered, so that `Span::current()` in a body is still the body's own.
 #[derive(Debug)]
 pub(crate) struct Observation {
+    /// The template, or else the site. A whole `Label` would enlarge every locked function's future.
     #[cfg(feature = "metrics")]
-    label: Label,
+    series: Site,
     /// The gauge that counts the call now. It is kept, so that the same recorder takes the call off.
     #[cfg(feature = "metrics")]
     gauge: Option<metrics::Gauge>,
@@ -44,12 +45,14 @@ enum Stage {
 impl Observation {
     #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
     pub fn waiting(label: Label, keys: &[String], is_standby: bool, clock: Clock) -> Self {
+        #[cfg(feature = "metrics")]
+        let series = label.template.map_or(label.site, Site::Named);
         Self {
             #[cfg(feature = "metrics")]
-            label,
+            series,
             // A standby for leader waits for ever, and would look like a stuck caller.
             #[cfg(feature = "metrics")]
-            gauge: (!is_standby).then(|| label.raise("distributed_lock_waiting")),
+            gauge: (!is_standby).then(|| raise("distributed_lock_waiting", series)),
             clock,
             span: debug_span!(target: LOG_TARGET, "lock.wait", ?keys, function = %label.site),
             stage: Stage::Waiting,
@@ -111,17 +114,17 @@ impl Observation {
                 Stage::Waiting => "distributed_lock_wait_seconds",
                 Stage::Holding | Stage::Ended => "distributed_lock_hold_seconds",
             };
-            metrics::histogram!(name, "key" => self.label.text()).record(self.elapsed());
+            metrics::histogram!(name, "key" => text(self.series)).record(self.elapsed());
             self.gauge.iter().for_each(|gauge| gauge.decrement(1));
             self.gauge =
-                (next == Stage::Holding).then(|| self.label.raise("distributed_lock_held"));
+                (next == Stage::Holding).then(|| raise("distributed_lock_held", self.series));
         }
         self.stage = next;
     }
 
     #[cfg(feature = "metrics")]
     fn count(&self, outcome: &'static str) {
-        let key = self.label.text();
+        let key = text(self.series);
         metrics::counter!("distributed_lock_calls_total", "key" => key, "outcome" => outcome)
             .increment(1);
     }
@@ -158,15 +161,16 @@ impl Label {
 }
 
 #[cfg(feature = "metrics")]
-impl Label {
-    fn raise(&self, name: &'static str) -> metrics::Gauge {
-        let gauge = metrics::gauge!(name, "key" => self.text());
-        gauge.increment(1);
-        gauge
-    }
+fn raise(name: &'static str, series: Site) -> metrics::Gauge {
+    let gauge = metrics::gauge!(name, "key" => text(series));
+    gauge.increment(1);
+    gauge
+}
 
-    fn text(&self) -> metrics::SharedString {
-        self.template
-            .map_or_else(|| self.site.to_string().into(), Into::into)
+#[cfg(feature = "metrics")]
+fn text(series: Site) -> metrics::SharedString {
+    match series {
+        Site::Named(name) => name.into(),
+        Site::Call(_) => series.to_string().into(),
     }
 }
