@@ -134,12 +134,12 @@ fn a_loss_stops_a_command_that_has_made_a_session_of_its_own() {
     let terminal = start(
         &redis,
         "",
-        "exec setsid sh -c 'echo [leader $$]; exec sleep 100'",
+        "exec setsid sh -c 'sleep 100 & echo [child $!] [leader $$]; wait'",
     );
     let leader = terminal.value("leader");
     ask(&redis.url(), &["release", "job", "--yes"]).success();
     assert_eq!(terminal.value("code"), "70");
-    assert_eq!(state(&leader), None);
+    assert_eq!([state(&leader), state(&terminal.value("child"))], [None; 2]);
 }
 
 #[test]

@@ -11,7 +11,7 @@ use nix::unistd::{Pid, getpid};
 struct Process {
     pid: Pid,
     parent: Pid,
-    session: i32,
+    session: Pid,
     is_zombie: bool,
 }
 
@@ -22,7 +22,8 @@ pub(super) fn can_be_found() -> bool {
 }
 
 /// Leaves out a daemon, which has a session of its own, and the `spared` with their descendants.
-pub(super) fn find(spared: &[Pid]) -> io::Result<Vec<Pid>> {
+/// A session that the `command` itself has made is no daemon's.
+pub(super) fn find(spared: &[Pid], command: Option<Pid>) -> io::Result<Vec<Pid>> {
     let own = read(getpid()).ok_or_else(|| io::Error::other("can't read /proc"))?;
     let mut children = HashMap::<Pid, Vec<Process>>::new();
     for entry in fs::read_dir("/proc")? {
@@ -38,8 +39,9 @@ pub(super) fn find(spared: &[Pid]) -> io::Result<Vec<Pid>> {
                 continue;
             }
             parents.push(child.pid);
+            let is_ours = child.session == own.session || Some(child.session) == command;
             // Our own zombie counts, because it may have left a child that this pass has missed.
-            if child.session == own.session && (!child.is_zombie || parent == own.pid) {
+            if is_ours && (!child.is_zombie || parent == own.pid) {
                 found.push(child.pid);
             }
         }
@@ -63,6 +65,6 @@ fn read(pid: Pid) -> Option<Process> {
         pid,
         is_zombie: fields.next()? == "Z",
         parent: Pid::from_raw(fields.next()?.parse().ok()?),
-        session: fields.nth(1)?.parse().ok()?,
+        session: Pid::from_raw(fields.nth(1)?.parse().ok()?),
     })
 }

@@ -34,7 +34,7 @@ pub(super) async fn stand(signals: &mut Signals) -> Result<ExitCode, Failure> {
     let mut children = Children::adopt()?;
     // A shell that becomes `lockctl` by `exec` leaves us children that are not the command's.
     let inherited = match children.reap(None).any_left {
-        true => descendants::find(&[])?,
+        true => descendants::find(&[], None)?,
         false => Vec::new(),
     };
     let holder = pid_of(program::spawn_lockctl(|command| {
@@ -63,7 +63,7 @@ pub(super) async fn stand(signals: &mut Signals) -> Result<ExitCode, Failure> {
             return Ok(die_of(signals.stop().unwrap_or(signal)));
         }
         Some(_) => {
-            while let left @ [_, ..] = &*descendants::find(&inherited)? {
+            while let left @ [_, ..] = &*descendants::find(&inherited, None)? {
                 descendants::signal(left, Signal::SIGKILL);
                 sleep(POLL).await;
                 children.reap(None);

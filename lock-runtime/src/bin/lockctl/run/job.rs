@@ -125,19 +125,18 @@ impl Job {
         }
     }
 
-    /// The command itself always counts, even if it has made a session of its own.
     fn processes(&self) -> Vec<Pid> {
-        let mut found = descendants::find(&[]).unwrap_or_default();
-        if self.status.is_none() && !found.contains(&self.leader) {
-            found.push(self.leader);
-        }
-        found
+        let leader = || Vec::from_iter(self.status.is_none().then_some(self.leader));
+        descendants::find(&[], Some(self.leader)).unwrap_or_else(|_| leader())
     }
 
     fn is_empty(&self, has_children: bool) -> bool {
         match &self.group {
             Some(group) => group.is_empty(),
-            None => !has_children || descendants::find(&[]).is_ok_and(|found| found.is_empty()),
+            None => {
+                !has_children
+                    || descendants::find(&[], Some(self.leader)).is_ok_and(|found| found.is_empty())
+            }
         }
     }
 }

@@ -26,7 +26,9 @@ pub(super) async fn watch(
     starts_with: &str,
     json: bool,
 ) -> Result<ExitCode, Failure> {
-    let surveys = survey::repeatedly(connection, starts_with);
+    // It is made once, since a TLS file may be a pipe.
+    let builder = connection.builder()?;
+    let surveys = survey::repeatedly(&builder, starts_with);
     let view = View::new(&connection.prefix, starts_with);
     let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
     if json || is_dumb || !io::stdout().is_terminal() {

@@ -8,10 +8,9 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::Failure;
-use crate::args::Connection;
 use crate::print::lock_json;
 use lock_runtime::__private::diagnosis::{is_not_set_up, only_looking};
-use lock_runtime::{Holder, LockError, LockInfo, LockManager};
+use lock_runtime::{Holder, LockError, LockInfo, LockManager, LockManagerBuilder};
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 /// The server then spends at most a tenth of its time on listings.
@@ -31,13 +30,16 @@ pub(super) struct Survey {
     pub oldest_holds: Vec<LockInfo>,
 }
 
-pub(super) fn repeatedly(connection: &Connection, starts_with: &str) -> impl Stream<Item = Round> {
+pub(super) fn repeatedly(
+    builder: &LockManagerBuilder,
+    starts_with: &str,
+) -> impl Stream<Item = Round> {
     stream::unfold(
         (None, Duration::ZERO),
         move |(mut locks, pause)| async move {
             sleep(pause).await;
             let start = Instant::now();
-            let round = take(&mut locks, connection, starts_with).await;
+            let round = take(&mut locks, builder, starts_with).await;
             let pause = match &round {
                 Ok(Ok(survey)) => survey.pause(),
                 // Time that was lost to an outage is no load, so it does not count ninefold.
@@ -50,12 +52,12 @@ pub(super) fn repeatedly(connection: &Connection, starts_with: &str) -> impl Str
 
 async fn take(
     locks: &mut Option<LockManager>,
-    connection: &Connection,
+    builder: &LockManagerBuilder,
     starts_with: &str,
 ) -> Round {
     let locks = match locks {
         Some(locks) => locks,
-        None => match only_looking(connection.builder()?).connect().await {
+        None => match only_looking(builder.clone()).connect().await {
             Ok(connected) => locks.insert(connected),
             Err(error) => return outage(error),
         },
