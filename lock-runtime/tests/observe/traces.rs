@@ -306,6 +306,20 @@ async fn a_deadlock_within_one_process_warns_for_both_calls() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_wait_for_the_first_key_of_a_list_does_not_count() {
+    let locks = logged_locks();
+    locks.make_busy("a");
+    locks.make_busy("b");
+    let call = locks.manager().lock_all(["a", "b"]).wait(20 * SECOND);
+    let free_one = async {
+        tokio::time::sleep(11 * SECOND).await;
+        locks.free("a");
+    };
+    tokio::join!(call.acquire(), free_one).0.unwrap_err();
+    assert_lines(&warnings(), &[]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_call_that_holds_part_of_its_list_warns_too() {
     let locks = logged_locks();
     locks.make_busy("b");

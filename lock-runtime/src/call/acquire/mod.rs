@@ -176,9 +176,9 @@ async fn acquire_as(caller: Caller, spec: &mut Spec, reentry: Reentry) -> Result
     ))
 }
 
-/// `None` for a call that holds no key while it waits, as most do.
+/// `None` for a call that no other locked call encloses.
 fn nesting(manager: &Handle, spec: &Spec, began: Moment) -> Option<Arc<Nesting>> {
-    let held = Some(chain::keys()).filter(|held| !held.is_empty() || spec.keys.len() > 1)?;
+    let held = Some(chain::keys()).filter(|held| !held.is_empty())?;
     // A candidate for leader would wait through the whole grace of a shutdown.
     let has_grace = !spec.options.is_term && chain::find(manager, |_| true).is_some();
     Some(Arc::new(Nesting::new(held, has_grace, began)))
@@ -326,6 +326,10 @@ impl Acquisition<'_> {
         }
         let earlier = self.uses.iter().rfind(|key_use| !key_use.is_nested());
         ticket.earlier = earlier.map(|key_use| key_use.ticket.clone());
+        if ticket.earlier.is_some() && !is_probe && self.nesting.is_none() {
+            // From here on the call waits with keys in hand, as a nested call does from its start.
+            self.nesting = Some(Arc::new(Nesting::new(Vec::new(), false, self.now())));
+        }
         ticket.nesting = self.nesting.clone();
         let queued = KeyUse::queue(self.manager, ticket, self.is_reentrant, self.caller.lane());
         self.uses.push(queued);

@@ -106,7 +106,7 @@ impl Table {
             timed
                 .state
                 .asks
-                .count_request(request, self.common.request_timeout);
+                .note_request(request, self.common.request_timeout);
         }
         let due = due.or_else(|| timed.state.asks.awaited_until(now));
 

@@ -283,9 +283,9 @@ impl Ticket {
     /// The keys that its call holds while it waits, unless there are none or the call has warned.
     pub(super) fn keys_to_report(&self) -> Option<Vec<Key>> {
         let earlier = successors(self.earlier.as_ref(), |ticket| ticket.earlier.as_ref());
-        self.nesting
-            .as_ref()?
-            .take_keys(earlier.map(|ticket| ticket.key.clone()))
+        // The earlier keys of a probe may only have been asked for.
+        let nesting = self.nesting.as_ref().filter(|_| !self.is_probe)?;
+        nesting.take_keys(earlier.map(|ticket| ticket.key.clone()))
     }
 
     pub(super) fn take_legacy(&self) -> Option<Legacy> {

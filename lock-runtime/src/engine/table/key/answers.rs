@@ -65,7 +65,8 @@ impl KeyState {
     pub fn take_answer(&mut self, request: &Request, outcome: Outcome, step: &mut Step<'_>) {
         let sent = request.sent;
         if let Op::Acquire { claim, .. } | Op::Resume { claim, .. } = &request.op {
-            self.asks.count_answer();
+            self.asks
+                .note_answer(claim.owner, sent + step.common.request_timeout);
             if let Some(fault) = outcome.as_ref().err().filter(|it| it.may_run_yet()) {
                 let strays = step.common.owners.strays.entry(claim.owner).or_default();
                 strays.push((sent, fault.clone()));

@@ -138,8 +138,10 @@ impl KeyState {
 
     /// Whether we have yet to hear of a stray in our way, or to release it.
     fn awaits_a_stray(&self, step: &Step<'_>) -> bool {
+        let awaits_earlier_owner =
+            |it: &Waiter| self.asks.awaits_another_than(it.claim.owner, step.now);
         self.is_refused_by_itself(step)
-            && (self.asks.awaited_until(step.now).is_some()
+            && (self.waiter.as_deref().is_some_and(awaits_earlier_owner)
                 || self.releases.items().any(|it| it.is_unconfirmed()))
     }
 

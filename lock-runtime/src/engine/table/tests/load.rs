@@ -296,3 +296,15 @@ fn a_shutdown_retries_a_release_for_as_long_as_another_body_runs() {
     bench.run_until(ms(5500));
     assert!(bench.table.is_empty());
 }
+
+#[test]
+fn a_callers_own_lost_request_does_not_delay_the_refusal_by_another_manager_of_the_process() {
+    let mut bench = Bench::new();
+    let caller = bench.arrive(PLAIN, ms(0));
+    bench.sent_one();
+    bench.run_until(ms(500));
+    let repeat = bench.sent_one();
+    let holder = Identity::new(2).holder(&caller.claim(Owner(9)), 8, Standing::Active);
+    bench.answer(&repeat, Ok(Reply::Blocked(Blocked { holder, ..busy() })));
+    assert!(matches!(caller.try_accept(), Some(Err(Failure::Busy(..)))));
+}
