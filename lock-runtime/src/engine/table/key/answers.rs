@@ -330,10 +330,7 @@ impl KeyState {
         step: &mut Step<'_>,
     ) {
         // A caller that is about to be turned away must not be, on a refusal that this release ends.
-        let soon = self
-            .queue
-            .first_deadline()
-            .filter(|at| *at < step.now + HEARTBEAT);
+        let soon = self.imminent_deadline(step);
         let was_in_the_way =
             (self.releases.get(owner).zip(soon)).is_some_and(|(release, deadline)| {
                 outcome.is_ok() && release.may_block(deadline, step)
@@ -361,14 +358,15 @@ impl KeyState {
     /// A release may have removed the holder that the last refusal names. A caller whose wait is over
     /// has no later request to find that out.
     fn ask_again_if_refused_by_itself(&mut self, step: &Step<'_>) {
-        let is_pressed = self
-            .queue
-            .first_deadline()
-            .is_some_and(|at| at < step.now + HEARTBEAT);
-        if is_pressed && self.is_refused_by_itself(step) {
+        if self.imminent_deadline(step).is_some() && self.is_refused_by_itself(step) {
             let earliest = self.earliest_ask(step);
             self.waiter.iter_mut().for_each(|it| it.called_in(earliest));
         }
+    }
+
+    /// The end of the first caller's wait, if that comes before another heartbeat would.
+    fn imminent_deadline(&self, step: &Step<'_>) -> Option<Moment> {
+        (self.queue.first_deadline()).filter(|at| *at < step.now + HEARTBEAT)
     }
 
     fn waiter_of(&mut self, owner: Owner) -> Option<&mut Waiter> {

@@ -64,10 +64,11 @@ impl KeyState {
     }
 
     fn last_known_holder(&self, step: &Step<'_>) -> Option<Holder> {
-        match self.writer.and_then(|owner| self.grants.get(owner)) {
-            Some(writer) => Some(writer.holder(step)),
-            None => self.waiter.as_ref()?.last_holder().cloned(),
-        }
+        (self.own_writer(step)).or_else(|| self.waiter.as_ref()?.last_holder().cloned())
+    }
+
+    fn own_writer(&self, step: &Step<'_>) -> Option<Holder> {
+        Some(self.grants.get(self.writer?)?.holder(step))
     }
 
     /// Fails the callers whose wait is over. While a request is unanswered, they get up to one
@@ -104,8 +105,8 @@ impl KeyState {
         if self.lost_grants > 0 {
             return None;
         }
-        if let Some(writer) = self.writer.and_then(|owner| self.grants.get(owner)) {
-            return Some(Failure::Busy(writer.holder(step), None));
+        if let Some(writer) = self.own_writer(step) {
+            return Some(Failure::Busy(writer, None));
         }
         let waiter = self.waiter.as_ref()?;
         let is_for_head = waiter.speaks_for(self.queue.head()?.terms.access);
